@@ -1,0 +1,64 @@
+//! Address families (RFC 4760).
+
+use std::fmt;
+
+use ipnet::IpNet;
+
+/// The kind of route that a capability, UPDATE or ROUTE-REFRESH speaks of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Family {
+    /// The kind of address.
+    pub afi: Afi,
+    /// What the addresses are used for.
+    pub safi: Safi,
+}
+
+impl Family {
+    /// IPv4 unicast.
+    pub const IPV4_UNICAST: Self = Self::new(Afi::IPV4, Safi::UNICAST);
+    /// IPv6 unicast.
+    pub const IPV6_UNICAST: Self = Self::new(Afi::IPV6, Safi::UNICAST);
+
+    /// The family with these code points.
+    pub const fn new(afi: Afi, safi: Safi) -> Self {
+        Self { afi, safi }
+    }
+
+    /// The unicast family that `prefix` belongs to.
+    pub const fn of(prefix: &IpNet) -> Self {
+        match prefix {
+            IpNet::V4(_) => Self::IPV4_UNICAST,
+            IpNet::V6(_) => Self::IPV6_UNICAST,
+        }
+    }
+}
+
+impl fmt::Display for Family {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::IPV4_UNICAST => f.write_str("ipv4-unicast"),
+            Self::IPV6_UNICAST => f.write_str("ipv6-unicast"),
+            Self { afi, safi } => write!(f, "afi-{}-safi-{}", afi.0, safi.0),
+        }
+    }
+}
+
+/// Address Family Identifier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Afi(pub u16);
+
+impl Afi {
+    /// IPv4.
+    pub const IPV4: Self = Self(1);
+    /// IPv6.
+    pub const IPV6: Self = Self(2);
+}
+
+/// Subsequent Address Family Identifier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Safi(pub u8);
+
+impl Safi {
+    /// Unicast forwarding.
+    pub const UNICAST: Self = Self(1);
+}

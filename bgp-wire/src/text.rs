@@ -1,0 +1,31 @@
+//! What the `FromStr` implementations share.
+
+use std::str::FromStr;
+
+/// Text that does not spell the value that was asked for.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{text:?} is not {expected}")]
+pub struct ParseError {
+    text: String,
+    expected: &'static str,
+}
+
+impl ParseError {
+    pub(crate) fn new(text: &str, expected: &'static str) -> Self {
+        const MAX_QUOTED_CHARS: usize = 80;
+        let text = text.chars().take(MAX_QUOTED_CHARS).collect();
+        Self { text, expected }
+    }
+}
+
+/// Splits `a:b:c` into exactly `N` trimmed fields.
+pub(crate) fn fields<const N: usize>(text: &str) -> Option<[&str; N]> {
+    let fields: Vec<_> = text.splitn(N + 1, ':').map(str::trim).collect();
+    fields.try_into().ok()
+}
+
+/// Parses digits only, where `str::parse` would also take a sign.
+pub(crate) fn decimal<T: FromStr>(text: &str) -> Option<T> {
+    let digits_only = text.bytes().all(|byte| byte.is_ascii_digit());
+    text.parse().ok().filter(|_| digits_only)
+}
