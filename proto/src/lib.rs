@@ -1,0 +1,66 @@
+//! The gRPC API of vipd, generated from the `.proto` files in `vipd/v1`.
+//!
+//! ```no_run
+//! use vipd_proto::v1::{AnnounceRequest, RouteGroup};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let mut vipd = vipd_proto::connect(vipd_proto::DEFAULT_SOCKET).await?;
+//! vipd.announce(AnnounceRequest {
+//!     owner: "dns".into(),
+//!     routes: vec![RouteGroup {
+//!         prefixes: vec!["198.51.100.53".into()],
+//!         ..Default::default()
+//!     }],
+//!     ..Default::default()
+//! })
+//! .await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Later releases add fields and enum values. End each message with `..Default::default()` and
+//! each `match` with a wildcard, and your code will go on compiling.
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+use std::path::Path;
+
+use hyper_util::rt::TokioIo;
+use tokio::net::UnixStream;
+use tonic::transport::{Channel, Endpoint};
+
+/// The package `vipd.v1`.
+#[allow(missing_docs, clippy::use_self, reason = "generated code")]
+pub mod v1 {
+    tonic::include_proto!("vipd.v1");
+
+    /// The encoded descriptors of the package, for gRPC reflection.
+    pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("vipd.v1");
+}
+
+/// A client of one daemon.
+pub type Client = v1::vipd_client::VipdClient<Channel>;
+
+/// Where the daemon listens unless its config says otherwise.
+pub const DEFAULT_SOCKET: &str = "/run/vipd/vipd.sock";
+
+/// The most bytes in one request or response.
+pub const MAX_MESSAGE_SIZE: usize = 16 << 20;
+
+/// Connects to the daemon's Unix socket. If the daemon restarts, the client connects again.
+///
+/// # Errors
+///
+/// If nothing listens there, or this user may not use the socket.
+pub async fn connect(socket: impl AsRef<Path>) -> Result<Client, tonic::transport::Error> {
+    let socket = socket.as_ref().to_owned();
+    let connector = tower::service_fn(move |_| {
+        let socket = socket.clone();
+        async move { UnixStream::connect(socket).await.map(TokioIo::new) }
+    });
+    // HTTP/2 needs an authority even though the connector ignores it.
+    let endpoint = Endpoint::from_static("http://localhost");
+    let channel = endpoint.connect_with_connector(connector).await?;
+    Ok(Client::new(channel).max_decoding_message_size(MAX_MESSAGE_SIZE))
+}

@@ -1,0 +1,4 @@
+//! The config file.
+
+pub mod table;
+pub mod value;

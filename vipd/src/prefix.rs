@@ -1,0 +1,88 @@
+//! Prefixes as people write them.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use crate::text::quoted;
+
+/// Reads a prefix, or an address as its /32 or /128.
+pub fn parse(text: &str) -> Result<IpNet, String> {
+    let text = text.trim();
+    let not_a_prefix = || format!("{} is not an address or a prefix", quoted(text));
+    let (address, length) = match text.split_once('/') {
+        Some((address, length)) => (address, Some(length)),
+        None => (text, None),
+    };
+    // Unlike ipnet's parser, this one refuses "010.0.0.1", which some programs read as octal.
+    let address: IpAddr = address.parse().map_err(|_| not_a_prefix())?;
+    let Some(length) = length else {
+        return Ok(address.into());
+    };
+    let length = length.parse().map_err(|_| not_a_prefix())?;
+    let prefix = IpNet::new(address, length).map_err(|_| not_a_prefix())?;
+    if prefix != prefix.trunc() {
+        return Err(format!(
+            "{prefix} has host bits set: write {address} for the address, or {} for the whole network",
+            prefix.trunc()
+        ));
+    }
+    Ok(prefix)
+}
+
+/// Refuses what no router would take as a unicast route.
+pub fn check_routable(prefix: IpNet) -> Result<(), String> {
+    let is_default = prefix.prefix_len() == 0;
+    let kind = match prefix.addr() {
+        address if address.is_multicast() => "multicast",
+        address if address.is_loopback() => "loopback",
+        address if address.is_unspecified() && is_host(prefix) && !is_default => "unspecified",
+        IpAddr::V4(address) if address.is_broadcast() => "broadcast",
+        IpAddr::V6(address) if address.is_unicast_link_local() => "link-local",
+        IpAddr::V6(address) if address.to_ipv4_mapped().is_some() => "IPv4-mapped",
+        _ => return Ok(()),
+    };
+    Err(format!("{prefix} cannot be announced: it is {kind}"))
+}
+
+/// Whether the prefix is one address.
+pub fn is_host(prefix: IpNet) -> bool {
+    prefix.prefix_len() == prefix.max_prefix_len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_a_host_route() {
+        assert_eq!(parse(" 192.0.2.1 ").unwrap().to_string(), "192.0.2.1/32");
+        assert_eq!(parse("2001:DB8::1").unwrap().to_string(), "2001:db8::1/128");
+    }
+
+    #[test]
+    fn a_lan_mask_is_not_taken_for_a_route() {
+        let error = parse("192.0.2.10/24").unwrap_err();
+        assert!(
+            error.contains("write 192.0.2.10 for the address"),
+            "{error}"
+        );
+    }
+
+    #[test]
+    fn malformed_and_unroutable_prefixes_are_refused() {
+        for text in ["", "192.0.2.0/33", "010.0.0.0/8", "192.0.2.0/", "::/129"] {
+            assert!(parse(text).is_err(), "{text}");
+        }
+        for text in [
+            "224.0.0.5",
+            "127.0.0.1",
+            "0.0.0.0",
+            "fe80::1",
+            "::ffff:1.2.3.4",
+        ] {
+            assert!(check_routable(parse(text).unwrap()).is_err(), "{text}");
+        }
+        assert_eq!(check_routable(parse("0.0.0.0/0").unwrap()), Ok(()));
+    }
+}
