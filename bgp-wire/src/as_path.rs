@@ -92,6 +92,20 @@ pub enum SegmentKind {
 }
 
 impl SegmentKind {
+    pub(crate) fn from_byte(byte: u8) -> Option<Self> {
+        match byte {
+            1 => Some(Self::Set),
+            2 => Some(Self::Sequence),
+            3 => Some(Self::ConfedSequence),
+            4 => Some(Self::ConfedSet),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_confederation(self) -> bool {
+        matches!(self, Self::ConfedSequence | Self::ConfedSet)
+    }
+
     /// What a segment of `count` ASes adds to the path's length (RFC 5065 §5.3).
     pub(crate) fn hops(self, count: usize) -> usize {
         match self {

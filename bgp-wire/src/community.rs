@@ -85,6 +85,12 @@ impl LargeCommunity {
             local2,
         }
     }
+
+    pub(crate) fn from_bytes(bytes: [u8; 12]) -> Self {
+        let words = bytes.as_chunks().0;
+        let [global, local1, local2] = [0, 1, 2].map(|index| u32::from_be_bytes(words[index]));
+        Self::new(global, local1, local2)
+    }
 }
 
 impl fmt::Display for LargeCommunity {

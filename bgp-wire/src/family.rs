@@ -31,6 +31,20 @@ impl Family {
             IpNet::V6(_) => Self::IPV6_UNICAST,
         }
     }
+
+    /// Whether this crate reads and writes the family's prefixes.
+    pub(crate) const fn is_supported(self) -> bool {
+        matches!(self, Self::IPV4_UNICAST | Self::IPV6_UNICAST)
+    }
+
+    pub(crate) const fn from_bytes([high, low, safi]: [u8; 3]) -> Self {
+        Self::new(Afi(u16::from_be_bytes([high, low])), Safi(safi))
+    }
+
+    pub(crate) const fn to_bytes(self) -> [u8; 3] {
+        let [high, low] = self.afi.0.to_be_bytes();
+        [high, low, self.safi.0]
+    }
 }
 
 impl fmt::Display for Family {

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use crate::{Afi, ErrorCode, Family, Safi};
+use crate::{ErrorCode, Family};
 
 /// The last message on a connection, which says why it is closed.
 ///
@@ -43,11 +43,7 @@ impl Notification {
 
     /// The Cease for a peer that sent more than `limit` prefixes (RFC 4486 §4).
     pub fn maximum_prefixes(family: Family, limit: u32) -> Self {
-        let data = [
-            &family.afi.0.to_be_bytes()[..],
-            &[family.safi.0],
-            &limit.to_be_bytes(),
-        ];
+        let data = [&family.to_bytes()[..], &limit.to_be_bytes()];
         Self::with_data(ErrorCode::MAXIMUM_PREFIXES, data.concat())
     }
 
@@ -150,7 +146,7 @@ fn write_data(f: &mut fmt::Formatter<'_>, code: ErrorCode, data: &[u8]) -> fmt::
             write!(f, ": AS {}", u32::from_be_bytes([a, b, c, d]))
         }
         (ErrorCode::MAXIMUM_PREFIXES, &[afi_high, afi_low, safi, a, b, c, d]) => {
-            let family = Family::new(Afi(u16::from_be_bytes([afi_high, afi_low])), Safi(safi));
+            let family = Family::from_bytes([afi_high, afi_low, safi]);
             write!(
                 f,
                 ": at most {} for {family}",

@@ -21,6 +21,10 @@ pub enum Origin {
 impl Origin {
     const ALL: [Self; 3] = [Self::Igp, Self::Egp, Self::Incomplete];
 
+    pub(crate) fn from_byte(byte: u8) -> Option<Self> {
+        Self::ALL.get(usize::from(byte)).copied()
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Igp => "igp",
