@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod config;
+pub mod ctl;
 pub mod name;
 pub mod prefix;
 pub mod text;
