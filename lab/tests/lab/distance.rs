@@ -1,0 +1,108 @@
+//! How far away a peer may be: multihop, and GTSM (RFC 5082).
+
+use lab::{Host, Kind, Lab, Vipd, ip, link};
+
+use crate::rack::*;
+
+const FAR_V4: &str = "203.0.113.1";
+const FAR_V6: &str = "2001:db8:1::1";
+
+against!(every router: multihop_crosses_a_router, gtsm_protects_both_families);
+
+fn multihop_crosses_a_router(kind: Kind) {
+    let (rack, _middle) = two_hops();
+    let router = tor()
+        .neighbor(node(NODE_V4).multihop(2))
+        .neighbor(node(NODE_V6).multihop(2))
+        .start(kind, &rack.tor);
+    let _vipd = Vipd::start(&rack.node, &two_peers([FAR_V4, FAR_V6], "multihop = 2"));
+
+    let next_hops = Vec::from_iter(router.await_table(&VIPS).iter().map(|r| r.next_hop));
+    assert_eq!(next_hops, [ip(NODE_V4), ip(NODE_V6)]);
+}
+
+/// <https://github.com/cilium/cilium/issues/21753>
+#[test]
+fn peer_two_hops_away_needs_multihop() {
+    let (rack, _middle) = two_hops();
+    let router = tor()
+        .neighbor(node(NODE_V4).multihop(2).passive())
+        .neighbor(node(NODE_V6).multihop(2).passive())
+        .start(Kind::Bird, &rack.tor);
+    let mut vipd = Vipd::start(&rack.node, &two_peers([FAR_V4, FAR_V6], ""));
+    assert_no_session(&router, &vipd);
+
+    vipd.terminate();
+    let _vipd = Vipd::start(&rack.node, &two_peers([FAR_V4, FAR_V6], "multihop = 2"));
+    router.await_table(&VIPS);
+}
+
+fn gtsm_protects_both_families(kind: Kind) {
+    let rack = Rack::new();
+    let router = tor()
+        .neighbor(node(NODE_V4).ttl_security())
+        .neighbor(node(NODE_V6).ttl_security())
+        .start(kind, &rack.tor);
+    let _vipd = Vipd::start(
+        &rack.node,
+        &two_peers([TOR_V4, TOR_V6], "ttl-security = true"),
+    );
+
+    router.await_table(&VIPS);
+}
+
+#[test]
+fn gtsm_holds_on_connections_that_the_router_opens() {
+    let rack = Rack::new();
+    let config = two_peers([TOR_V4, TOR_V6], "ttl-security = true\npassive = true");
+    let _vipd = Vipd::start(&rack.node, &listening(&config));
+    let router = tor()
+        .neighbor(node(NODE_V4).ttl_security())
+        .neighbor(node(NODE_V6).ttl_security())
+        .start(Kind::Bird, &rack.tor);
+
+    router.await_table(&VIPS);
+}
+
+#[test]
+fn gtsm_refuses_a_peer_one_hop_too_far() {
+    let (rack, _middle) = two_hops();
+    let router = tor()
+        .neighbor(node(NODE_V4).ttl_security().multihop(2))
+        .neighbor(node(NODE_V6).ttl_security().multihop(2))
+        .start(Kind::Bird, &rack.tor);
+    let config = |settings| listening(&two_peers([FAR_V4, FAR_V6], settings));
+    let mut vipd = Vipd::start(&rack.node, &config("ttl-security = true"));
+    assert_no_session(&router, &vipd);
+
+    vipd.terminate();
+    let _vipd = Vipd::start(&rack.node, &config("ttl-security = true\nmultihop = 2"));
+    router.await_table(&VIPS);
+}
+
+/// A config with a session for each family.
+fn two_peers([v4, v6]: [&str; 2], settings: &str) -> String {
+    let second = format!("[[peer]]\naddress = '{v6}'\nasn = {TOR_AS}\n{settings}");
+    config(v4, &format!("{settings}\n{second}"))
+}
+
+/// A rack whose router is at [`FAR_V4`] and [`FAR_V6`], and the host that forwards to it.
+fn two_hops() -> (Rack, Host) {
+    let lab = Lab::new();
+    let (node, middle, tor) = (lab.host("node"), lab.host("middle"), lab.host("tor"));
+    link(
+        node.port("eth0", &["192.0.2.11/24", "2001:db8::11/64"]),
+        middle.port("eth0", &["192.0.2.254/24", "2001:db8::fe/64"]),
+    );
+    link(
+        middle.port("eth1", &["203.0.113.254/24", "2001:db8:1::fe/64"]),
+        tor.port("eth0", &["203.0.113.1/24", "2001:db8:1::1/64"]),
+    );
+    middle.forward();
+    node.run("ip route add default via 192.0.2.254");
+    node.run("ip route add default via 2001:db8::fe");
+    // Routers do not resolve a next hop through a default route.
+    tor.run("ip route add 192.0.2.0/24 via 203.0.113.254");
+    tor.run("ip route add 2001:db8::/64 via 2001:db8:1::fe");
+    (Rack { tor, node }, middle)
+}

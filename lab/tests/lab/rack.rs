@@ -1,0 +1,121 @@
+//! The network that most tests share: a top-of-rack router and a node.
+
+use std::time::Duration;
+
+use lab::{Host, Kind, Lab, Neighbor, Peer, Router, RouterConfig, Vipd, consistently, link, raw};
+
+pub(crate) const TOR_AS: u32 = 64500;
+pub(crate) const NODE_AS: u32 = 64512;
+/// An AS number that does not fit in two bytes.
+pub(crate) const LARGE_AS: u32 = 4_200_000_001;
+/// What stands in for it there (RFC 6793).
+pub(crate) const AS_TRANS: u16 = 23456;
+
+pub(crate) const TOR_V4: &str = "192.0.2.1";
+pub(crate) const TOR_V6: &str = "2001:db8::1";
+pub(crate) const NODE_V4: &str = "192.0.2.11";
+pub(crate) const NODE_V6: &str = "2001:db8::11";
+
+pub(crate) const VIP_V4: &str = "198.51.100.10/32";
+pub(crate) const VIP_V6: &str = "2001:db8:f::10/128";
+pub(crate) const VIPS: [&str; 2] = [VIP_V4, VIP_V6];
+
+/// How long to watch for what must not happen: time for either side to dial again.
+pub(crate) const QUIET: Duration = Duration::from_secs(3);
+
+pub(crate) struct Rack {
+    pub(crate) tor: Host,
+    pub(crate) node: Host,
+}
+
+impl Rack {
+    /// Two hosts joined by their `eth0`, which has both families.
+    pub(crate) fn new() -> Self {
+        Self::with_addresses(
+            &["192.0.2.1/24", "2001:db8::1/64", "fe80::1/64"],
+            &["192.0.2.11/24", "2001:db8::11/64", "fe80::11/64"],
+        )
+    }
+
+    pub(crate) fn with_addresses(of_tor: &[&str], of_node: &[&str]) -> Self {
+        let lab = Lab::new();
+        let (tor, node) = (lab.host("tor"), lab.host("node"));
+        link(tor.port("eth0", of_tor), node.port("eth0", of_node));
+        Self { tor, node }
+    }
+
+    /// Starts the router with one neighbour.
+    pub(crate) fn router(&self, kind: Kind, neighbor: Neighbor) -> Router {
+        tor().neighbor(neighbor).start(kind, &self.tor)
+    }
+
+    /// Starts vipd with [`config`].
+    pub(crate) fn vipd(&self, peer: &str, settings: &str) -> Vipd {
+        Vipd::start(&self.node, &config(peer, settings))
+    }
+
+    /// Listens in the router's place.
+    pub(crate) fn listener(&self) -> raw::Listener {
+        raw::Listener::bind(&self.tor, TOR_V4)
+    }
+
+    /// Starts vipd, and answers its call in the router's place.
+    pub(crate) fn scripted(&self, config: &str) -> (Vipd, raw::Peer) {
+        let listener = self.listener();
+        (Vipd::start(&self.node, config), listener.accept())
+    }
+
+    /// Dials vipd in the router's place.
+    pub(crate) fn dial(&self) -> raw::Peer {
+        raw::Peer::dial(&self.tor, TOR_V4, NODE_V4)
+    }
+}
+
+pub(crate) fn tor() -> RouterConfig {
+    RouterConfig::new(TOR_AS, TOR_V4)
+}
+
+/// The node as the router's eBGP neighbour.
+pub(crate) fn node(address: &str) -> Neighbor {
+    Neighbor::new(address, NODE_AS)
+}
+
+/// The OPEN of a well-behaved router.
+pub(crate) fn tor_open() -> raw::Open {
+    raw::Open::new(TOR_AS, TOR_V4)
+}
+
+/// A config that announces [`VIPS`] to the router at `peer`. `settings` continue the `[[peer]]`.
+pub(crate) fn config(peer: &str, settings: &str) -> String {
+    config_for(&format!("address = '{peer}'\nasn = {TOR_AS}\n{settings}"))
+}
+
+/// A config that announces [`VIPS`] to the `[[peer]]` with these settings.
+pub(crate) fn config_for(peer: &str) -> String {
+    with_vips(&format!("asn = {NODE_AS}\n[[peer]]\n{peer}"))
+}
+
+/// `config` and then a `[[vip]]` with [`VIPS`], which more lines may continue.
+pub(crate) fn with_vips(config: &str) -> String {
+    format!("{config}\n[[vip]]\nname = 'api'\naddresses = {VIPS:?}\n")
+}
+
+/// `config` for a node that can be dialled.
+pub(crate) fn listening(config: &str) -> String {
+    format!("listen = ['0.0.0.0:179', '[::]:179']\n{config}")
+}
+
+/// Checks that neither side gets a session, though both have time to try.
+#[track_caller]
+pub(crate) fn assert_no_session(router: &Router, vipd: &Vipd) {
+    let observe = || (router.established(), vipd.peers());
+    consistently("no session is up", QUIET, observe, |(sessions, peers)| {
+        sessions.is_empty() && !peers.iter().any(Peer::is_established)
+    });
+}
+
+/// Whether a field of `vipctl --json` has `words` in it, in either case.
+pub(crate) fn mentions(field: &Option<String>, words: &str) -> bool {
+    let text = field.as_deref().unwrap_or_default();
+    text.to_lowercase().contains(words)
+}
