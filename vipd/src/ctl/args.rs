@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{Parser, Subcommand, ValueEnum, builder::NonEmptyStringValueParser};
 use ipnet::IpNet;
 
 use crate::{name::Name, prefix};
@@ -52,6 +52,8 @@ pub(super) enum Command {
         #[arg(long)]
         recent: bool,
     },
+    /// Show peers, VIPs, probes and events, live
+    Top,
     /// Announce prefixes, or change their attributes
     Announce(Box<Announcement>),
     /// Withdraw prefixes that were announced through the API
@@ -94,8 +96,8 @@ pub(super) struct RouteFilter {
     #[arg(long)]
     pub received: bool,
     /// Only those learned from this peer: a name or an address
-    #[arg(long, requires = "received")]
-    pub peer: Option<Name>,
+    #[arg(long, requires = "received", value_parser = NonEmptyStringValueParser::new())]
+    pub peer: Option<String>,
     /// Only this owner's
     #[arg(long, conflicts_with_all = ["received", "peer"])]
     pub owner: Option<Name>,
@@ -193,16 +195,16 @@ pub(super) enum PeerAction {
     /// Let a disabled peer come up
     Enable {
         /// The peer's address or name
-        #[arg(value_name = "ADDRESS")]
-        peer: Name,
+        #[arg(value_name = "ADDRESS", value_parser = NonEmptyStringValueParser::new())]
+        peer: String,
     },
 }
 
 #[derive(clap::Args)]
 pub(super) struct Shutdown {
     /// The peer's address or name
-    #[arg(value_name = "ADDRESS")]
-    pub peer: Name,
+    #[arg(value_name = "ADDRESS", value_parser = NonEmptyStringValueParser::new())]
+    pub peer: String,
     /// For the router's log (RFC 9003); at most 255 bytes
     #[arg(long)]
     pub message: Option<String>,

@@ -12,6 +12,7 @@ mod prefixes;
 mod route_changes;
 mod route_lists;
 mod table;
+mod top;
 mod vips;
 mod words;
 
@@ -51,6 +52,7 @@ async fn run(args: Args) -> Result {
         Command::Routes(filter) => route_lists::originated(daemon, out, filter).await,
         Command::Explain { name } => vips::explain(daemon, out, name).await,
         Command::Watch { recent } => events::watch(daemon, out, recent).await,
+        Command::Top => top::run(daemon, out).await,
         Command::Announce(routes) => route_changes::announce(daemon, out, *routes).await,
         Command::Withdraw(routes) => route_changes::withdraw(daemon, out, routes).await,
         Command::Renew { lease } => route_changes::renew(daemon, out, lease).await,

@@ -26,7 +26,7 @@ pub(super) async fn list(daemon: &Daemon, out: &mut Output) -> Result {
     Ok(())
 }
 
-pub(super) const HEADER: [&str; 8] = [
+const HEADER: [&str; 8] = [
     "PEER",
     "ADDRESS",
     "AS",
@@ -55,19 +55,15 @@ pub(super) fn row(peer: &v1::Peer) -> [String; 8] {
     ]
 }
 
-/// What is wrong with a peer, in one line.
-pub(super) fn trouble(peer: &v1::Peer) -> Option<String> {
-    let name = &peer.name;
+/// What is wrong with a peer, and why.
+pub(super) fn trouble(peer: &v1::Peer) -> Option<(&'static str, String)> {
     if peer.state() == v1::PeerState::Established {
         let held = (peer.held > 0).then(|| words::count(peer.held, "route"))?;
-        return Some(format!(
-            "{name} cannot be sent {held}: `vipctl explain` says why"
-        ));
+        return Some(("up", format!("{held} held back; `vipctl explain` says why")));
     }
     if !peer.enabled {
-        return Some(format!(
-            "{name} is disabled: `vipctl peer enable {name}` ends that"
-        ));
+        let why = format!("`vipctl peer enable {}` lets it come up", peer.name);
+        return Some(("disabled", why));
     }
     let reason = match (peer.down_reason.as_str(), peer.state()) {
         ("", v1::PeerState::Connect) => "it has not answered yet",
@@ -76,12 +72,13 @@ pub(super) fn trouble(peer: &v1::Peer) -> Option<String> {
         ("", _) => "it has not connected yet",
         (reason, _) => reason,
     };
-    Some(format!("{name} is down: {reason}"))
+    Some(("down", reason.to_owned()))
 }
 
 /// The trouble, and for a peer that is down, what the router's operator will ask for.
 fn notes(peer: &v1::Peer) -> Vec<String> {
-    let mut notes = Vec::from_iter(trouble(peer));
+    let headline = trouble(peer).map(|(state, why)| format!("{} is {state}: {why}", peer.name));
+    let mut notes = Vec::from_iter(headline);
     if peer.state() != v1::PeerState::Established {
         let facts = [
             ("local address", &peer.local_address),
@@ -101,7 +98,7 @@ pub(super) async fn change(daemon: &Daemon, out: &mut Output, action: PeerAction
     let sentence = match action {
         PeerAction::Reset(shutdown) => {
             let request = v1::ResetPeerRequest {
-                peer: shutdown.peer.to_string(),
+                peer: shutdown.peer.clone(),
                 message: shutdown.message.unwrap_or_default(),
             };
             (daemon.call(async |vipd| vipd.reset_peer(request).await)).await?;
@@ -109,16 +106,14 @@ pub(super) async fn change(daemon: &Daemon, out: &mut Output, action: PeerAction
         }
         PeerAction::Disable(shutdown) => {
             let request = v1::DisablePeerRequest {
-                peer: shutdown.peer.to_string(),
+                peer: shutdown.peer.clone(),
                 message: shutdown.message.unwrap_or_default(),
             };
             (daemon.call(async |vipd| vipd.disable_peer(request).await)).await?;
             format!("disabled peer {}", shutdown.peer)
         }
         PeerAction::Enable { peer } => {
-            let request = v1::EnablePeerRequest {
-                peer: peer.to_string(),
-            };
+            let request = v1::EnablePeerRequest { peer: peer.clone() };
             (daemon.call(async |vipd| vipd.enable_peer(request).await)).await?;
             format!("enabled peer {peer}")
         }

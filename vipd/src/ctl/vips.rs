@@ -49,7 +49,7 @@ fn addresses(vip: &v1::Vip) -> String {
     shown.join(",")
 }
 
-pub(super) const PROBE_HEADER: [&str; 5] = ["PROBE", "STATE", "FOR", "FAILURE", "LAST ERROR"];
+const PROBE_HEADER: [&str; 5] = ["PROBE", "STATE", "FOR", "FAILURE", "LAST ERROR"];
 
 pub(super) fn probe_row(probe: &v1::Probe) -> [String; 5] {
     let failure = if probe.only_degrades {
