@@ -28,11 +28,17 @@ pub struct Route {
 }
 
 impl Route {
-    pub(crate) fn new(prefix: IpNet, peer: IpAddr, next_hop: IpAddr) -> Self {
+    /// `next_hops` are in wire order: a link-local one may follow a global one, or a zero.
+    pub(crate) fn new(
+        prefix: IpNet,
+        peer: IpAddr,
+        next_hops: impl IntoIterator<Item = IpAddr>,
+    ) -> Self {
+        let next_hop = next_hops.into_iter().find(|hop| !hop.is_unspecified());
         Self {
             prefix,
             peer,
-            next_hop,
+            next_hop: next_hop.expect("a next hop"),
             as_path: Vec::new(),
             origin: Origin::Igp,
             med: None,

@@ -136,10 +136,9 @@ fn parse_path(prefix: IpNet, heading: &str, details: &[&str]) -> Route {
     // BIRD names the neighbour only where it differs from the gateway.
     let peer = word_after(heading, " from ").map(|peer| ip(peer.trim_end_matches(']')));
     let peer = peer.unwrap_or_else(|| first_word("via "));
-    let mut next_hops = attribute("BGP.next_hop:").split(' ').map(ip);
-    let next_hop = next_hops.find(|hop| !hop.is_unspecified());
+    let next_hops = attribute("BGP.next_hop:").split(' ').map(ip);
 
-    let mut route = Route::new(prefix, peer, next_hop.expect("a next hop"));
+    let mut route = Route::new(prefix, peer, next_hops);
     route.origin = Origin::parse(attribute("BGP.origin:"));
     route.as_path = numbers(attribute("BGP.as_path:"));
     route.med = attribute("BGP.med:").parse().ok();

@@ -142,7 +142,7 @@ impl Replay {
         groups.sort_by_key(|(next_hop, _)| !next_hop.starts_with("fe80:"));
         for (next_hop, announced) in groups {
             for prefix in prefixes(announced) {
-                let mut route = Route::new(prefix, peer, ip(next_hop));
+                let mut route = Route::new(prefix, peer, [ip(next_hop)]);
                 read_attributes(&mut route, &update["attribute"]);
                 self.routes.insert((peer, prefix), route);
             }

@@ -158,7 +158,8 @@ fn session(n: &Neighbor) -> impl Iterator<Item = String> {
 
 fn parse_path(prefix: &str, path: &Value) -> Route {
     let peer = ip(text(&path["peer"]["peerId"]));
-    let mut route = Route::new(net(prefix), peer, ip(text(&path["nexthops"][0]["ip"])));
+    let next_hops = elements(&path["nexthops"]).map(|hop| ip(text(&hop["ip"])));
+    let mut route = Route::new(net(prefix), peer, next_hops);
     route.origin = Origin::parse(text(&path["origin"]));
     route.as_path = numbers(text(&path["aspath"]["string"]));
     route.med = number(&path["metric"]);

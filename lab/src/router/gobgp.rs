@@ -97,7 +97,7 @@ fn parse_path(prefix: &str, path: &Value) -> Option<Route> {
             .unwrap_or(&Value::Null)
     };
     let next_hop = elements(&path["attrs"]).find_map(|a| a["nexthop"].as_str());
-    let mut route = Route::new(net(prefix), peer, ip(next_hop.expect("a next hop")));
+    let mut route = Route::new(net(prefix), peer, next_hop.map(ip));
     route.origin = Origin::parse(&attribute(1)["value"].to_string());
     let asns = elements(&attribute(2)["as_paths"]).flat_map(|segment| elements(&segment["asns"]));
     route.as_path = asns.filter_map(number).collect();

@@ -73,7 +73,7 @@ fn session(n: &Neighbor) -> impl Iterator<Item = String> {
 fn parse_path(path: &Value) -> Route {
     let peer = ip(text(&path["neighbor"]["remote_addr"]));
     let next_hop = ip(text(&path["exit_nexthop"]));
-    let mut route = Route::new(net(text(&path["prefix"])), peer, next_hop);
+    let mut route = Route::new(net(text(&path["prefix"])), peer, [next_hop]);
     route.origin = Origin::parse(text(&path["origin"]));
     route.as_path = numbers(text(&path["aspath"]));
     route.med = number(&path["metric"]).filter(|&med| med != 0);

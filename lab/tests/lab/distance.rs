@@ -7,7 +7,9 @@ use crate::rack::*;
 const FAR_V4: &str = "203.0.113.1";
 const FAR_V6: &str = "2001:db8:1::1";
 
-against!(every router: multihop_crosses_a_router, gtsm_protects_both_families);
+against!(every router: multihop_crosses_a_router);
+// ExaBGP 4.2 does not set the hop limit on the IPv6 connections that it accepts.
+against!([bird, frr, gobgp, openbgpd]: gtsm_protects_both_families);
 
 fn multihop_crosses_a_router(kind: Kind) {
     let (rack, _middle) = two_hops();

@@ -14,7 +14,7 @@ against!(every router:
     passive_node_is_dialled,
     routes_return_after_the_router_restarts,
 );
-against!([bird, openbgpd, exabgp]: two_byte_router_recovers_a_large_as_number);
+against!([bird, openbgpd, exabgp]: two_byte_router_reads_the_path);
 
 fn ebgp_over_ipv4_carries_both_families(kind: Kind) {
     let rack = Rack::new();
@@ -85,13 +85,20 @@ fn both_ends_have_four_byte_as_numbers(kind: Kind) {
 }
 
 /// <https://github.com/metallb/metallb/pull/491>
-fn two_byte_router_recovers_a_large_as_number(kind: Kind) {
+fn two_byte_router_reads_the_path(kind: Kind) {
     let rack = Rack::new();
-    let mut neighbor = Neighbor::new(NODE_V4, AS_TRANS.into()).two_byte_as();
-    if kind == Kind::OpenBgpd {
-        neighbor = neighbor.verbatim("enforce neighbor-as no");
-    }
-    let router = rack.router(kind, neighbor);
+    let router = rack.router(kind, node(NODE_V4).two_byte_as());
+    let _vipd = Vipd::start(&rack.node, &(config(TOR_V4, "") + "prepend = 1"));
+
+    assert_eq!(router.await_route(VIP_V4).as_path, [NODE_AS, NODE_AS]);
+}
+
+/// Of the routers here, only ExaBGP can be told that its neighbour is AS 23456.
+#[test]
+fn two_byte_router_recovers_a_large_as_number() {
+    let rack = Rack::new();
+    let neighbor = Neighbor::new(NODE_V4, AS_TRANS.into()).two_byte_as();
+    let router = rack.router(Kind::ExaBgp, neighbor);
     let config = config(TOR_V4, &format!("local-asn = {LARGE_AS}"));
     let _vipd = Vipd::start(&rack.node, &(config + "prepend = 1"));
 
