@@ -61,18 +61,13 @@ impl<'a> Update<'a> {
     /// The prefixes to add, in at most two groups. None if the UPDATE is treated as a withdrawal.
     #[inline]
     pub fn announced(&self) -> impl Iterator<Item = Announcement<'a>> {
-        let groups = self
-            .next_hops
-            .iter()
-            .zip(&self.announced)
-            .filter(|_| !self.is_rejected());
-        groups.filter_map(|(next_hop, prefixes)| {
-            next_hop.map(|(family, next_hop)| Announcement {
-                family,
-                next_hop,
-                prefixes: prefixes.clone(),
-            })
-        })
+        self.announcements().filter(|_| !self.is_rejected())
+    }
+
+    /// What an UPDATE that is treated as a withdrawal tried to announce, for the log
+    /// (RFC 7606 §6). Prefixes with no readable next hop are left out.
+    pub fn rejected(&self) -> impl Iterator<Item = Announcement<'a>> {
+        self.announcements().filter(|_| self.is_rejected())
     }
 
     /// The attributes of the announced prefixes.
@@ -100,6 +95,20 @@ impl<'a> Update<'a> {
             && self.announced[0].is_empty()
             && self.attributes.raw().count() == 1;
         alone.then(|| Family::from_bytes(family))
+    }
+
+    #[inline]
+    fn announcements(&self) -> impl Iterator<Item = Announcement<'a>> {
+        self.next_hops
+            .iter()
+            .zip(&self.announced)
+            .filter_map(|(next_hop, prefixes)| {
+                next_hop.map(|(family, next_hop)| Announcement {
+                    family,
+                    next_hop,
+                    prefixes: prefixes.clone(),
+                })
+            })
     }
 
     #[inline]
