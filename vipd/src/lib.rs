@@ -6,4 +6,6 @@ pub mod config;
 pub mod ctl;
 pub mod name;
 pub mod prefix;
+pub mod probe;
 pub mod text;
+pub mod tls;

@@ -1,4 +1,5 @@
 //! The config file.
 
+pub mod probe;
 pub mod table;
 pub mod value;

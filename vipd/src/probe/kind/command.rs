@@ -1,0 +1,178 @@
+//! A program, run with no shell. Exit status 0 passes.
+
+use std::{
+    fmt, io,
+    net::SocketAddr,
+    os::unix::process::ExitStatusExt,
+    path::PathBuf,
+    process::{ExitStatus, Stdio},
+    sync::{Arc, Mutex},
+};
+
+use rustix::{
+    process::{Pid, Signal, kill_process_group},
+    thread::{CapabilitySet, capabilities, set_capabilities},
+};
+use tokio::{io::AsyncReadExt, net::unix::pipe, process::Child, runtime::Handle};
+
+use super::Checker;
+use crate::probe::{
+    failure::{Failure, Outcome},
+    offload::{MAX_READ, Offload},
+    pacing::Occasion,
+    set::lock,
+};
+
+/// What systemd meant for vipd alone.
+const PRIVATE_VARIABLES: [&str; 6] = [
+    "NOTIFY_SOCKET",
+    "WATCHDOG_PID",
+    "WATCHDOG_USEC",
+    "LISTEN_PID",
+    "LISTEN_FDS",
+    "LISTEN_FDNAMES",
+];
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Command {
+    pub(crate) program: PathBuf,
+    pub(crate) arguments: Vec<String>,
+    pub(crate) backend: Option<SocketAddr>,
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.program.display())?;
+        (self.backend).map_or(Ok(()), |backend| write!(f, " for {backend}"))
+    }
+}
+
+pub(in crate::probe) struct CommandChecker {
+    command: Arc<Command>,
+    group: Group,
+    spawner: Offload<io::Result<Process>>,
+}
+
+impl CommandChecker {
+    pub(in crate::probe) fn new(command: Command, group: Group) -> Self {
+        Self {
+            command: Arc::new(command),
+            group,
+            spawner: Offload::default(),
+        }
+    }
+}
+
+impl Checker for CommandChecker {
+    async fn run(&mut self, _: Occasion) -> Outcome {
+        let (command, group) = (self.command.clone(), self.group.clone());
+        let runtime = Handle::current();
+        let spawn = move || {
+            let _context = runtime.enter();
+            command.spawn(group)
+        };
+        let process = self.spawner.run(spawn).await?.map_err(|error| {
+            let program = self.command.program.display();
+            Failure::other(format!("cannot run {program}: {error}"))
+        })?;
+        let (status, output) = process.finish().await?;
+        self.command.judge(status, &output)
+    }
+}
+
+impl Command {
+    /// Blocks, and changes the calling thread's capabilities: give it a thread of its own.
+    fn spawn(&self, group: Group) -> io::Result<Process> {
+        // The ambient set is always within the inheritable one, so this empties both
+        // (capabilities(7)). vipd's other threads keep theirs.
+        let mut sets = capabilities(None)?;
+        if !sets.inheritable.is_empty() {
+            sets.inheritable = CapabilitySet::empty();
+            set_capabilities(None, sets)?;
+        }
+
+        let (reader, writer) = io::pipe()?;
+        let output = pipe::Receiver::from_owned_fd(reader.into())?;
+        let mut command = tokio::process::Command::new(&self.program);
+        command.args(&self.arguments).process_group(0);
+        (command.stdin(Stdio::null()).stdout(writer.try_clone()?)).stderr(writer);
+        for variable in PRIVATE_VARIABLES {
+            command.env_remove(variable);
+        }
+        if let Some(backend) = self.backend {
+            command.env("VIPD_BACKEND_ADDRESS", backend.ip().to_string());
+            command.env("VIPD_BACKEND_PORT", backend.port().to_string());
+        }
+        let child = command.spawn()?;
+        *lock(&group.0) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        Ok(Process {
+            child,
+            output,
+            group,
+        })
+    }
+
+    fn judge(&self, status: ExitStatus, output: &[u8]) -> Outcome {
+        let ending = match (status.code(), status.signal()) {
+            (Some(0), _) => return Ok(()),
+            (Some(code), _) => format!("exit status {code}"),
+            (None, signal) => format!("killed by signal {}", signal.unwrap_or_default()),
+        };
+        let output = String::from_utf8_lossy(output);
+        let Some(line) = output.lines().map(str::trim).rfind(|line| !line.is_empty()) else {
+            return Err(Failure::other(ending));
+        };
+        // Programs quote their arguments when they complain, and an argument may be a password.
+        let values = (self.arguments.iter())
+            .flat_map(|argument| [argument, argument.split_once('=').unwrap_or_default().1]);
+        let line = (values.filter(|value| value.len() >= 4))
+            .fold(line.to_owned(), |line, value| line.replace(value, "..."));
+        Err(Failure::other(format!("{ending}: {line}")))
+    }
+}
+
+/// A running command. Dropping it kills its whole process group, and tokio reaps it.
+struct Process {
+    child: Child,
+    output: pipe::Receiver,
+    group: Group,
+}
+
+impl Process {
+    async fn finish(mut self) -> Result<(ExitStatus, Vec<u8>), Failure> {
+        let mut output = Vec::new();
+        let mut is_open = true;
+        let status = loop {
+            tokio::select! {
+                status = self.child.wait() => break status?,
+                read = self.output.read_buf(&mut output), if is_open => is_open = read? > 0,
+            }
+            if output.len() > MAX_READ {
+                return Err(Failure::other("the command wrote more than 1 MiB"));
+            }
+        };
+        // Take what is in the pipe without waiting for its end: a grandchild may hold it open.
+        output.reserve(64 * 1024);
+        let _ = rustix::io::read(&self.output, rustix::buffer::spare_capacity(&mut output));
+        Ok((status, output))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.group.kill();
+    }
+}
+
+/// The process group of a probe's command, while one runs.
+#[derive(Clone, Default)]
+pub(in crate::probe) struct Group(Arc<Mutex<Option<Pid>>>);
+
+impl Group {
+    pub(in crate::probe) fn kill(&self) {
+        if let Some(leader) = lock(&self.0).take() {
+            // It fails when the group is empty, as it should be after a normal exit.
+            let _ = kill_process_group(leader, Signal::KILL);
+        }
+    }
+}

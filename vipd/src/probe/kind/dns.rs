@@ -1,0 +1,117 @@
+//! A DNS query over UDP, and over TCP if the answer does not fit (RFC 7766 §5).
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    net::{IpAddr, SocketAddr},
+};
+
+use simple_dns::{CLASS, Name, Packet, PacketFlag, Question, RCODE, TYPE, rdata::RData};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::{Checker, udp::receive};
+use crate::probe::{
+    failure::{Failure, Outcome},
+    pacing::Occasion,
+    target::{Resolver, Target, connect, connect_udp, first_success},
+};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Dns {
+    pub(crate) target: Target,
+    pub(crate) query: String,
+    pub(crate) record_type: u16,
+    /// An address that must be in the answer.
+    pub(crate) expect: Option<IpAddr>,
+}
+
+pub(in crate::probe) struct DnsChecker {
+    dns: Dns,
+    resolver: Resolver,
+}
+
+impl DnsChecker {
+    pub(in crate::probe) fn new(dns: Dns) -> Self {
+        let resolver = Resolver::default();
+        Self { dns, resolver }
+    }
+}
+
+impl Checker for DnsChecker {
+    async fn run(&mut self, occasion: Occasion) -> Outcome {
+        let addresses = self.resolver.resolve(&self.dns.target, occasion).await?;
+        first_success(addresses, |address| self.dns.ask(address)).await
+    }
+}
+
+impl Dns {
+    async fn ask(&self, server: SocketAddr) -> Outcome {
+        let id = RandomState::new().hash_one(server) as u16;
+        let query = self.encode(id)?;
+        let socket = connect_udp(server).await?;
+        socket.send(&query).await?;
+        let mut reply = receive(&socket).await?;
+        while !reply.starts_with(&id.to_be_bytes()) {
+            reply = receive(&socket).await?;
+        }
+        // The TC bit is read by hand, since a truncated message need not parse (RFC 1035 §4.1.1).
+        if reply.get(2).is_some_and(|flags| flags & 0x02 != 0) {
+            // The server has just answered, so a refusal here does not mean that it is gone.
+            reply = ask_over_tcp(server, &query).await.map_err(|failure| {
+                Failure::other(format!("the answer needs TCP: {}", failure.text))
+            })?;
+        }
+        self.judge(&reply)
+    }
+
+    fn encode(&self, id: u16) -> Result<Vec<u8>, Failure> {
+        let mut packet = Packet::new_query(id);
+        packet.set_flags(PacketFlag::RECURSION_DESIRED);
+        packet.questions.push(Question::new(
+            Name::new_unchecked(&self.query),
+            TYPE::from(self.record_type).into(),
+            CLASS::IN.into(),
+            false,
+        ));
+        (packet.build_bytes_vec()).map_err(|error| Failure::caused_by(&error))
+    }
+
+    fn judge(&self, reply: &[u8]) -> Outcome {
+        let packet = (Packet::parse(reply).ok())
+            .filter(|packet| packet.has_flags(PacketFlag::RESPONSE))
+            .ok_or_else(|| Failure::other("the reply is not a DNS response"))?;
+        let wanted = TYPE::from(self.record_type);
+        let mut records = (packet.answers.iter())
+            .map(|record| &record.rdata)
+            .filter(|data| data.type_code() == wanted)
+            .peekable();
+        let problem = match (packet.rcode(), self.expect) {
+            (RCODE::NoError, _) if records.peek().is_none() => format!("with no {wanted:?} record"),
+            (RCODE::NoError, Some(expected)) if !records.any(|data| is(data, expected)) => {
+                format!("without {expected}")
+            }
+            (RCODE::NoError, _) => return Ok(()),
+            (RCODE::ServerFailure, _) => "SERVFAIL".to_owned(),
+            (RCODE::NameError, _) => "NXDOMAIN".to_owned(),
+            (other, _) => format!("{other:?}").to_uppercase(),
+        };
+        Err(Failure::other(format!("the server answered {problem}")))
+    }
+}
+
+fn is(data: &RData<'_>, address: IpAddr) -> bool {
+    match (data, address) {
+        (RData::A(record), IpAddr::V4(address)) => record.address == address.to_bits(),
+        (RData::AAAA(record), IpAddr::V6(address)) => record.address == address.to_bits(),
+        _ => false,
+    }
+}
+
+async fn ask_over_tcp(server: SocketAddr, query: &[u8]) -> Result<Vec<u8>, Failure> {
+    let mut stream = connect(&[server]).await?;
+    // A name has at most 255 bytes, so the length fits.
+    let framed = [&(query.len() as u16).to_be_bytes(), query].concat();
+    stream.write_all(&framed).await?;
+    let mut reply = vec![0; stream.read_u16().await?.into()];
+    stream.read_exact(&mut reply).await?;
+    Ok(reply)
+}

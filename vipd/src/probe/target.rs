@@ -1,0 +1,210 @@
+//! Where a probe connects to.
+
+use std::{
+    fmt, io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
+    time::Duration,
+};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::{
+    net::{TcpStream, UdpSocket},
+    time::sleep,
+};
+
+use super::{
+    failure::{Cause, Failure},
+    offload::Offload,
+    pacing::Occasion,
+};
+
+/// The most addresses of one name that are tried.
+const MAX_ADDRESSES: usize = 16;
+
+/// How long one address has to itself before the next is tried too (RFC 8305 §5).
+const HEAD_START: Duration = Duration::from_millis(100);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Target {
+    /// What the service is called, in the `Host` header and in its certificate.
+    pub(crate) host: Host,
+    /// The port, if the probe names one.
+    pub(crate) port: Option<u16>,
+    /// The protocol's own port, or 0.
+    pub(crate) default_port: u16,
+    /// Where to connect, if not to what `host` resolves to.
+    pub(crate) pinned: Option<SocketAddr>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Host {
+    Address(IpAddr),
+    /// A DNS name, in lower case.
+    Name(String),
+    /// Stands for each of a balancer's backends.
+    Backend,
+}
+
+impl Target {
+    pub(super) fn aim_at(&mut self, mut backend: SocketAddr) {
+        backend.set_port(self.port.unwrap_or(backend.port()));
+        if !matches!(self.host, Host::Name(_)) {
+            self.host = Host::Address(backend.ip());
+        }
+        // Only a name or an IPv6 zone needs the pin; without it, equal probes compare equal.
+        let plain = SocketAddr::new(backend.ip(), backend.port());
+        let needs_pin = matches!(self.host, Host::Name(_)) || backend != plain;
+        self.pinned = needs_pin.then_some(backend);
+        match self.host {
+            Host::Name(_) => {}
+            _ => self.port = Some(backend.port()),
+        }
+    }
+
+    /// The host, and the port unless it goes without saying (RFC 3986 §3.2).
+    pub(super) fn authority(&self) -> String {
+        let host = match &self.host {
+            Host::Address(IpAddr::V6(address)) => format!("[{address}]"),
+            Host::Address(address) => address.to_string(),
+            Host::Name(name) => name.clone(),
+            Host::Backend => "backend".to_owned(),
+        };
+        match self.port {
+            Some(port) if port != self.default_port => format!("{host}:{port}"),
+            _ => host,
+        }
+    }
+}
+
+impl From<SocketAddr> for Target {
+    fn from(address: SocketAddr) -> Self {
+        let mut target = Self {
+            host: Host::Backend,
+            port: None,
+            default_port: 0,
+            pinned: None,
+        };
+        target.aim_at(address);
+        target
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.pinned {
+            Some(address) => address.fmt(f),
+            None => f.write_str(&self.authority()),
+        }
+    }
+}
+
+/// Finds a target's addresses.
+#[derive(Default)]
+pub(super) struct Resolver {
+    addresses: Vec<SocketAddr>,
+    lookup: Offload<io::Result<Vec<SocketAddr>>>,
+}
+
+impl Resolver {
+    pub(super) async fn resolve(
+        &mut self,
+        target: &Target,
+        occasion: Occasion,
+    ) -> Result<&[SocketAddr], Failure> {
+        if occasion == Occasion::Early && !self.addresses.is_empty() {
+            return Ok(&self.addresses);
+        }
+        let port = target.port.unwrap_or(target.default_port);
+        self.addresses = match (&target.host, target.pinned) {
+            (_, Some(address)) => vec![address],
+            (Host::Address(address), _) => vec![(*address, port).into()],
+            // RFC 6761 §6.3. /etc/hosts often lists only one of the two.
+            (Host::Name(name), _) if name == "localhost" => vec![
+                (Ipv4Addr::LOCALHOST, port).into(),
+                (Ipv6Addr::LOCALHOST, port).into(),
+            ],
+            (Host::Name(name), _) => {
+                let query = (name.clone(), port);
+                let look_up = move || Ok(query.to_socket_addrs()?.take(MAX_ADDRESSES).collect());
+                (self.lookup.run(look_up).await?)
+                    .map_err(|error| Failure::other(format!("cannot resolve {name}: {error}")))?
+            }
+            (Host::Backend, _) => return Err(Failure::other("the probe is aimed at no backend")),
+        };
+        Ok(&self.addresses)
+    }
+}
+
+/// Tries the addresses in order, overlapping slow attempts, until one succeeds.
+pub(super) async fn first_success<T, F: Future<Output = Result<T, Failure>>>(
+    addresses: &[SocketAddr],
+    attempt: impl Fn(SocketAddr) -> F,
+) -> Result<T, Failure> {
+    if let [only] = addresses {
+        return attempt(*only).await;
+    }
+    let mut untried = addresses.iter().copied();
+    let mut attempts = FuturesUnordered::new();
+    let mut failures = Vec::new();
+    loop {
+        attempts.extend(untried.next().map(&attempt));
+        tokio::select! {
+            result = attempts.next() => match result {
+                Some(Ok(success)) => return Ok(success),
+                Some(Err(failure)) => failures.push(failure),
+                None => break,
+            },
+            () = sleep(HEAD_START), if untried.len() > 0 => {}
+        }
+    }
+    // A service that answered badly is not gone, and an address family that this host lacks says
+    // nothing about the service.
+    let telling = failures
+        .into_iter()
+        .min_by_key(|failure| match failure.cause {
+            Cause::Other | Cause::Broken => 0,
+            Cause::Gone => 1,
+            Cause::Unreachable => 2,
+        });
+    Err(telling.unwrap_or_else(|| Failure::other("the name has no address")))
+}
+
+pub(super) async fn connect(addresses: &[SocketAddr]) -> Result<TcpStream, Failure> {
+    first_success(addresses, |address| async move {
+        let stream = TcpStream::connect(address).await.map_err(not_connected)?;
+        refuse_self(stream.local_addr()?, address)?;
+        Ok(stream)
+    })
+    .await
+}
+
+/// A socket that hears only from `address`, ICMP errors included.
+pub(super) async fn connect_udp(address: SocketAddr) -> Result<UdpSocket, Failure> {
+    let any: IpAddr = match address {
+        SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    let socket = UdpSocket::bind((any, 0)).await.map_err(not_connected)?;
+    socket.connect(address).await.map_err(not_connected)?;
+    refuse_self(socket.local_addr()?, address)?;
+    Ok(socket)
+}
+
+fn not_connected(error: io::Error) -> Failure {
+    match Failure::from(error) {
+        Failure {
+            cause: Cause::Other,
+            text,
+        } => Failure::new(Cause::Unreachable, format!("cannot connect: {text}")),
+        failure => failure,
+    }
+}
+
+/// When nothing listens on a local port, the kernel may pick that very port as the source, and the
+/// socket then talks to itself.
+fn refuse_self(local: SocketAddr, remote: SocketAddr) -> Result<(), Failure> {
+    if local == remote {
+        return Err(Failure::refused());
+    }
+    Ok(())
+}
