@@ -4,6 +4,7 @@
 
 pub mod config;
 pub mod ctl;
+pub mod host;
 pub mod name;
 pub mod prefix;
 pub mod probe;

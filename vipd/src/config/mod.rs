@@ -1,5 +1,6 @@
 //! The config file.
 
+pub mod host;
 pub mod probe;
 pub mod table;
 pub mod value;

@@ -1,0 +1,49 @@
+//! What the node is, for choosing its domain, router ID and peers.
+
+use std::{io, net::IpAddr};
+
+use ipnet::IpNet;
+use netlink_sys::protocols::NETLINK_ROUTE;
+
+use super::kernel::{self, address::Address, netlink::Netlink, route};
+use crate::name::Interface;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Facts {
+    /// With their on-link mask. None is a VIP that a vipd added, loopback or link-local.
+    pub addresses: Vec<IpNet>,
+    /// Of the main table's best default routes.
+    pub gateways: Vec<Gateway>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Gateway {
+    pub address: IpAddr,
+    pub interface: Interface,
+}
+
+/// Needs no privilege.
+pub async fn facts() -> io::Result<Facts> {
+    tokio::task::spawn_blocking(read).await?
+}
+
+fn read() -> io::Result<Facts> {
+    let mut netlink = Netlink::open(NETLINK_ROUTE)?;
+    let links = kernel::links(&mut netlink)?;
+    let addresses = kernel::addresses(&mut netlink)?.into_iter();
+    let addresses = addresses.filter(Address::is_the_nodes);
+    let mut gateways = Vec::new();
+    for hop in route::defaults()?.iter().flat_map(|route| &route.hops) {
+        let interface = links.get(&hop.link).and_then(|link| link.name.parse().ok());
+        if let (Some(address), Some(interface)) = (hop.gateway, interface) {
+            let gateway = Gateway { address, interface };
+            if !gateways.contains(&gateway) {
+                gateways.push(gateway);
+            }
+        }
+    }
+    Ok(Facts {
+        addresses: addresses.map(|address| address.net).collect(),
+        gateways,
+    })
+}

@@ -1,0 +1,100 @@
+//! Network interfaces.
+
+use netlink_packet_core::{DefaultNla, NLA_F_NESTED, NLM_F_CREATE, NLM_F_EXCL};
+use netlink_packet_route::link::{
+    AfSpecInet, AfSpecUnspec, InfoKind, LinkAttribute, LinkFlags, LinkHeader, LinkInfo, LinkMessage,
+};
+
+use super::netlink::{Request, attribute, emitted, nested, text};
+
+pub(super) const NEW: u16 = 16;
+pub(super) const DELETE: u16 = 17;
+const GET: u16 = 18;
+const SET: u16 = 19;
+const HEADER_LEN: usize = 16;
+const IFLA_IFNAME: u16 = 3;
+const IFLA_AF_SPEC: u16 = 26;
+const AF_INET: u16 = 2;
+const IFLA_INET_CONF: u16 = 1;
+
+pub(in crate::host) const LOOPBACK: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(in crate::host) struct Link {
+    pub index: u32,
+    pub name: String,
+    pub flags: LinkFlags,
+    /// `net.ipv4.conf.NAME.*`, in the kernel's order.
+    settings: Vec<u32>,
+}
+
+/// One of an interface's IPv4 settings. Unlike /proc/sys, netlink can write them in a container.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::host) enum Setting {
+    ArpAnnounce = 18,
+    ArpIgnore = 19,
+}
+
+impl Link {
+    pub(super) fn parse(payload: &[u8]) -> Option<Self> {
+        let header = LinkHeader::parse(payload).ok()?;
+        // A bridge tells of its ports in messages of another family.
+        if u8::from(header.interface_family) != 0 {
+            return None;
+        }
+        let attributes = payload.get(HEADER_LEN..)?;
+        let settings = nested(attributes, &[IFLA_AF_SPEC, AF_INET, IFLA_INET_CONF]);
+        let (settings, _) = settings.unwrap_or_default().as_chunks();
+        Some(Self {
+            index: header.index,
+            name: text(attribute(attributes, IFLA_IFNAME)?),
+            flags: header.flags,
+            settings: settings.iter().copied().map(u32::from_ne_bytes).collect(),
+        })
+    }
+
+    pub(in crate::host) fn setting(&self, setting: Setting) -> Option<u32> {
+        self.settings.get(setting as usize - 1).copied()
+    }
+
+    pub(super) fn note(&mut self, setting: Setting, value: u32) {
+        if let Some(slot) = self.settings.get_mut(setting as usize - 1) {
+            *slot = value;
+        }
+    }
+}
+
+pub(super) fn list() -> Request {
+    Request::new(GET, 0, &LinkMessage::default())
+}
+
+pub(in crate::host) fn create(name: &str, kind: InfoKind) -> Request {
+    let attributes = vec![
+        LinkAttribute::IfName(name.to_owned()),
+        LinkAttribute::LinkInfo(vec![LinkInfo::Kind(kind)]),
+    ];
+    Request::new(NEW, NLM_F_CREATE | NLM_F_EXCL, &message(0, attributes))
+}
+
+pub(in crate::host) fn delete(index: u32) -> Request {
+    Request::new(DELETE, 0, &message(index, Vec::new()))
+}
+
+pub(in crate::host) fn change(index: u32, attributes: Vec<LinkAttribute>) -> Request {
+    Request::new(SET, 0, &message(index, attributes))
+}
+
+pub(super) fn set(index: u32, setting: Setting, value: u32) -> Request {
+    // The crate's own type cannot set a value to zero.
+    let value = DefaultNla::new(setting as u16, value.to_ne_bytes().into());
+    let settings = DefaultNla::new(IFLA_INET_CONF | NLA_F_NESTED, emitted(&value));
+    let inet = AfSpecUnspec::Inet(vec![AfSpecInet::Other(settings)]);
+    change(index, vec![LinkAttribute::AfSpecUnspec(vec![inet])])
+}
+
+fn message(index: u32, attributes: Vec<LinkAttribute>) -> LinkMessage {
+    let mut message = LinkMessage::default();
+    message.header.index = index;
+    message.attributes = attributes;
+    message
+}

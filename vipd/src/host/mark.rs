@@ -1,0 +1,53 @@
+//! How a daemon knows its own work in the kernel, also after a crash.
+
+use std::{os::unix::ffi::OsStrExt, path::Path};
+
+/// The `proto` of vipd's addresses, routes and policy rules. iproute2 lists no other user of it.
+pub(super) const PROTOCOL: u8 = 118;
+
+const TAG: u32 = 0x7660_0000;
+const TAG_MASK: u32 = 0xffe0_0000;
+
+/// Tells one daemon's addresses, routes, devices and tables from those of another on the host.
+///
+/// On an address it is the metric, the only free field that both families have on kernels as old
+/// as 4.18.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Mark(u32);
+
+impl Mark {
+    pub(super) fn of(instance: &Path) -> Self {
+        let path = std::path::absolute(instance).unwrap_or_else(|_| instance.to_owned());
+        Self((stable_hash(path.as_os_str().as_bytes()) >> 44) as u32)
+    }
+
+    /// Whether some vipd, this one or another, gave an address this metric.
+    pub(super) fn is_any(metric: u32) -> bool {
+        metric & TAG_MASK == TAG
+    }
+
+    /// Also the number of the source rule's table.
+    pub(super) fn route_metric(self) -> u32 {
+        TAG | self.0 << 1
+    }
+
+    /// The kernel's own route to an IPv4 address inherits this, and so loses to ours.
+    pub(super) fn address_metric(self) -> u32 {
+        self.route_metric() | 1
+    }
+
+    pub(super) fn anchor_device(self) -> String {
+        format!("vipd-{:05x}", self.0)
+    }
+}
+
+/// A hash that is the same in every release and on every node: FNV-1a, then SplitMix64's finish,
+/// since FNV alone spreads the last bytes poorly.
+pub(super) fn stable_hash(bytes: &[u8]) -> u64 {
+    let mut hash = bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash: u64, &b| {
+        (hash ^ u64::from(b)).wrapping_mul(0x0100_0000_01b3)
+    });
+    hash = (hash ^ hash >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    hash = (hash ^ hash >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    hash ^ hash >> 31
+}

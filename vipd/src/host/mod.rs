@@ -1,0 +1,153 @@
+//! All that vipd does to the kernel: addresses, routes, policy rules and nftables.
+//!
+//! The daemon says what each VIP should have. A thread of its own makes it so and keeps it so,
+//! because a netlink request can wait for the kernel's routing lock, and BFD cannot.
+
+mod addresses;
+mod arp;
+mod facts;
+mod kernel;
+mod mailbox;
+mod mark;
+mod reporter;
+mod source_rule;
+mod status;
+mod types;
+mod worker;
+
+use std::{
+    io,
+    path::Path,
+    sync::{Arc, Mutex},
+};
+
+use tokio::sync::{mpsc, oneshot};
+
+pub use self::{
+    facts::{Facts, Gateway, facts},
+    types::{
+        Backend, BackendCounters, BackendState, BalancedPort, HandoffCounters, HostVip, Member,
+        Method, Presence, Protocol, Report,
+    },
+};
+use self::{
+    kernel::{Kernel, link},
+    mailbox::{Mailbox, lock},
+    mark::Mark,
+    status::Status,
+    worker::{Wishes, Worker},
+};
+use crate::{config::host::HostConfig, name::Name};
+
+const REPORTS_QUEUED: usize = 1024;
+
+/// The daemon's handle on the node. Dropping the last one leaves the kernel as it is.
+#[derive(Clone)]
+pub struct Host(Arc<Handle>);
+
+#[derive(Debug, thiserror::Error)]
+pub enum HostError {
+    #[error(
+        "vipd may not change this node's addresses: run it as root, grant it CAP_NET_ADMIN \
+         (AmbientCapabilities= in a systemd unit, NET_ADMIN in a container), or set \
+         manage = false in [host] to announce routes only"
+    )]
+    Unprivileged,
+    #[error("cannot reach the kernel's network configuration: {0}")]
+    Kernel(#[from] io::Error),
+}
+
+struct Handle(Arc<Shared>);
+
+struct Shared {
+    wishes: Mailbox<Wishes>,
+    status: Mutex<Status>,
+}
+
+impl Host {
+    /// `instance` tells this daemon from others on the node, and must be the same after a restart.
+    /// The reports end only if the host's thread has panicked.
+    pub async fn start(
+        config: &HostConfig,
+        instance: &Path,
+    ) -> Result<(Self, mpsc::Receiver<Report>), HostError> {
+        let mark = Mark::of(instance);
+        let opened = tokio::task::spawn_blocking(move || open(mark)).await;
+        let kernel = opened.map_err(io::Error::from)??;
+        let shared = Arc::new(Shared {
+            wishes: Mailbox::new()?,
+            status: Mutex::default(),
+        });
+        let (sender, reports) = mpsc::channel(REPORTS_QUEUED);
+        let worker = Worker::new(Arc::clone(&shared), kernel, config.clone(), sender);
+        let thread = std::thread::Builder::new().name("host".to_owned());
+        thread.spawn(|| worker.run())?;
+        Ok((Self(Arc::new(Handle(shared))), reports))
+    }
+
+    pub fn set_vip(&self, name: Name, vip: HostVip) {
+        self.wish(|wishes| drop(wishes.vips.insert(name, Some(vip))));
+    }
+
+    pub fn remove_vip(&self, name: &Name) {
+        self.wish(|wishes| drop(wishes.vips.insert(name.clone(), None)));
+    }
+
+    pub fn set_config(&self, config: &HostConfig) {
+        self.wish(|wishes| wishes.config = Some(config.clone()));
+    }
+
+    /// Says that every VIP has been set, so what an earlier run left for others can go. No rule is
+    /// written before it, and a VIP that needs rules is not reported.
+    pub fn sweep(&self) {
+        self.wish(|wishes| wishes.sweep = true);
+    }
+
+    /// Waits until all wishes so far have been applied, or have failed.
+    pub async fn settle(&self) {
+        let (waiter, done) = oneshot::channel();
+        self.wish(|wishes| wishes.waiters.push(waiter));
+        let _ = done.await;
+    }
+
+    /// Takes everything away but what lingering VIPs need, whose addresses expire after `linger`.
+    /// Later wishes are ignored.
+    pub async fn stop(&self) {
+        self.wish(|wishes| wishes.stop = true);
+        self.settle().await;
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        lock(&self.shared().status).warnings()
+    }
+
+    /// Empty without hand-off.
+    pub fn handoff_members(&self) -> Vec<Member> {
+        lock(&self.shared().status).members.clone()
+    }
+
+    fn wish(&self, change: impl FnOnce(&mut Wishes)) {
+        self.shared().wishes.post(change);
+    }
+
+    fn shared(&self) -> &Shared {
+        &self.0.0
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.0.wishes.post(|wishes| wishes.abandon = true);
+    }
+}
+
+fn open(mark: Mark) -> Result<Kernel, HostError> {
+    let mut kernel = Kernel::open(mark)?;
+    // A change of nothing, which the kernel checks like any other.
+    match kernel.call(link::change(link::LOOPBACK, Vec::new())) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            Err(HostError::Unprivileged)
+        }
+        outcome => Ok(outcome.map(|()| kernel)?),
+    }
+}

@@ -1,0 +1,58 @@
+//! Tells the daemon how its wishes went, without ever waiting for it.
+
+use std::collections::{BTreeMap, HashMap};
+
+use tokio::sync::mpsc;
+
+use super::Report;
+use crate::name::Name;
+
+pub(super) struct Reporter {
+    channel: mpsc::Sender<Report>,
+    told: HashMap<Name, Report>,
+    /// A newer report replaces one that found the channel full.
+    applied: BTreeMap<Name, Report>,
+    connections: BTreeMap<Name, Report>,
+}
+
+impl Reporter {
+    pub(super) fn new(channel: mpsc::Sender<Report>) -> Self {
+        Self {
+            channel,
+            told: HashMap::new(),
+            applied: BTreeMap::new(),
+            connections: BTreeMap::new(),
+        }
+    }
+
+    /// Makes the VIP's next result news, whatever it is.
+    pub(super) fn forget(&mut self, vip: &Name) {
+        self.told.remove(vip);
+        self.connections.remove(vip);
+    }
+
+    pub(super) fn applied(&mut self, vip: &Name, revision: u64, result: Result<(), String>) {
+        let report = Report::Applied {
+            vip: vip.clone(),
+            revision,
+            result,
+        };
+        if self.told.get(vip) != Some(&report) {
+            self.told.insert(vip.clone(), report.clone());
+            self.applied.insert(vip.clone(), report);
+        }
+    }
+
+    pub(super) fn flush(&mut self) {
+        while let Ok(permit) = self.channel.try_reserve() {
+            match (self.applied.pop_first()).or_else(|| self.connections.pop_first()) {
+                Some((_, report)) => permit.send(report),
+                None => return,
+            }
+        }
+    }
+
+    pub(super) fn is_behind(&self) -> bool {
+        !(self.applied.is_empty() && self.connections.is_empty() || self.channel.is_closed())
+    }
+}
