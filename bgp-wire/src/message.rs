@@ -1,9 +1,7 @@
 //! Message framing (RFC 4271 §4.1).
 
-use bytes::BufMut;
-
 use crate::{
-    AttributeCode, Codec, DecodeError, EncodeError, ErrorCode, Family, Notification, Open,
+    AttributeCode, Codec, DecodeError, EncodeError, ErrorCode, Family, Notification, Open, Output,
     RouteRefresh, Update,
 };
 
@@ -26,12 +24,6 @@ pub enum Message<'a> {
     /// Asks for routes again, or brackets the answer.
     RouteRefresh(RouteRefresh),
 }
-
-/// A growable buffer that messages are appended to, such as `Vec<u8>` or [`bytes::BytesMut`].
-pub trait Output: BufMut + AsMut<[u8]> {}
-
-impl Output for Vec<u8> {}
-impl Output for bytes::BytesMut {}
 
 const MARKER: [u8; 16] = [0xff; 16];
 pub(crate) const HEADER_LEN: usize = 19;

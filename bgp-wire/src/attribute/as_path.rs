@@ -122,7 +122,9 @@ pub(super) fn encode<'a, const WIDTH: usize>(
         // The short piece goes first, where the next AS can prepend to it.
         for piece in asns.rchunks(u8::MAX.into()).rev() {
             out.extend([kind as u8, piece.len() as u8]);
-            out.extend(piece.iter().flat_map(|asn| asn_bytes(*asn)));
+            piece
+                .iter()
+                .for_each(|asn| out.extend_from_slice(&asn_bytes(*asn)));
         }
     }
 }

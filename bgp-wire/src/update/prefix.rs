@@ -140,20 +140,20 @@ impl Layout {
     /// Appends `nlri` and returns its length.
     #[inline]
     pub(super) fn put(self, nlri: Nlri, out: &mut impl Output) -> usize {
+        if self.add_path {
+            out.put_u32(nlri.path_id);
+        }
         let bits = nlri.prefix.prefix_len();
-        let mut bytes = [0; 21];
-        bytes[..4].copy_from_slice(&nlri.path_id.to_be_bytes());
-        bytes[4] = bits;
+        out.put_u8(bits);
+        let length = address_len(bits);
         match nlri.prefix {
             IpNet::V4(prefix) => {
                 let mask = !u32::MAX.unbounded_shr(bits.into());
-                bytes[5..9].copy_from_slice(&(prefix.addr().to_bits() & mask).to_be_bytes());
+                out.put_first(length, (prefix.addr().to_bits() & mask).to_be_bytes());
             }
-            IpNet::V6(prefix) => bytes[5..].copy_from_slice(&prefix.network().octets()),
+            IpNet::V6(prefix) => out.put_first(length, prefix.network().octets()),
         }
-        let bytes = &bytes[4 - self.path_id_len()..5 + address_len(bits)];
-        out.put_slice(bytes);
-        bytes.len()
+        self.path_id_len() + 1 + length
     }
 
     #[inline]
