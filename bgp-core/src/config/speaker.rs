@@ -1,0 +1,132 @@
+//! Options for the speaker as a whole.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+use super::check_asn;
+use crate::error::{Error, invalid};
+
+/// Options for the speaker as a whole.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub struct SpeakerConfig {
+    pub(crate) asn: u32,
+    pub(crate) router_id: Option<Ipv4Addr>,
+    pub(crate) listen: Vec<SocketAddr>,
+    pub(crate) shared: SharedAddresses,
+    pub(crate) restarting: bool,
+}
+
+impl SpeakerConfig {
+    /// A speaker in AS `asn` that dials its peers and does not listen.
+    pub fn new(asn: u32) -> Self {
+        Self {
+            asn,
+            router_id: None,
+            listen: Vec::new(),
+            shared: SharedAddresses::default(),
+            restarting: false,
+        }
+    }
+
+    /// The BGP identifier. Without one, `Speaker` derives a stable one from the host's addresses.
+    pub fn router_id(mut self, router_id: Ipv4Addr) -> Self {
+        self.router_id = Some(router_id);
+        self
+    }
+
+    /// Also accepts connections on `address`. May be given more than once.
+    ///
+    /// `[::]` takes IPv4 too, unless an IPv4 address is given with the same port.
+    pub fn listen(mut self, address: SocketAddr) -> Self {
+        self.listen.push(address);
+        self
+    }
+
+    /// The anycast addresses that other nodes hold too.
+    ///
+    /// None of them is chosen as router ID, next hop or a session's source. Host routes that this
+    /// speaker announces are avoided in the same way without being listed.
+    pub fn shared_addresses(
+        mut self,
+        addresses: impl IntoIterator<Item = impl Into<IpNet>>,
+    ) -> Self {
+        self.shared = SharedAddresses::new(addresses);
+        self
+    }
+
+    /// Says that peers may still hold this speaker's routes from before a graceful restart.
+    ///
+    /// Each peer's first session then sets the restart and forwarding bits (RFC 4724), and no
+    /// UPDATE or End-of-RIB leaves until `finish_restart` is called.
+    pub fn restarting(mut self, restarting: bool) -> Self {
+        self.restarting = restarting;
+        self
+    }
+
+    /// Looks for wrong values, without touching the network.
+    pub fn validate(&self) -> Result<(), Error> {
+        check_asn(self.asn)?;
+        match self.router_id {
+            Some(Ipv4Addr::UNSPECIFIED) => invalid("the router ID cannot be 0.0.0.0 (RFC 6286)"),
+            Some(id) => self.shared.refuse(id.into(), "router ID"),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A set of addresses, as sorted prefixes that do not overlap.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct SharedAddresses(Arc<[IpNet]>);
+
+impl SharedAddresses {
+    pub(crate) fn new(prefixes: impl IntoIterator<Item = impl Into<IpNet>>) -> Self {
+        let mut prefixes: Vec<IpNet> = prefixes.into_iter().map(|p| p.into().trunc()).collect();
+        // Announcing a default route does not make every address an anycast address.
+        prefixes.retain(|prefix| prefix.prefix_len() > 0);
+        prefixes.sort_unstable();
+        prefixes.dedup_by(|later, earlier| earlier.contains(&*later));
+        Self(prefixes.into())
+    }
+
+    pub(crate) fn contains(&self, address: IpAddr) -> bool {
+        let after = self.0.partition_point(|prefix| prefix.addr() <= address);
+        self.0[..after]
+            .last()
+            .is_some_and(|prefix| prefix.contains(&address))
+    }
+
+    /// Fails if `address`, which was chosen for `role`, is in the set.
+    pub(crate) fn refuse(&self, address: IpAddr, role: &'static str) -> Result<(), Error> {
+        if self.contains(address) {
+            return Err(Error::SharedAddress { address, role });
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nested_prefixes_do_not_hide_the_outer_one() {
+        let prefixes = ["10.1.0.0/16", "10.0.0.0/8", "0.0.0.0/0", "2001:db8::1/128"];
+        let shared = SharedAddresses::new(prefixes.map(|p| p.parse::<IpNet>().unwrap()));
+        for (address, expected) in [
+            ("10.2.0.1", true),
+            ("9.255.255.255", false),
+            ("11.0.0.0", false),
+            ("2001:db8::1", true),
+            ("2001:db8::2", false),
+        ] {
+            assert_eq!(
+                shared.contains(address.parse().unwrap()),
+                expected,
+                "{address}"
+            );
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Sending our routes over an established session.
+
+use std::{iter, mem};
+
+use bgp_wire::{AsPath, AttributeSet, EncodeError, ExtendedCommunity, NextHop, Packer};
+use ipnet::IpNet;
+
+use super::negotiate::Terms;
+use super::next_hop::{OwnNextHops, ipv6_next_hop};
+use crate::family::{Families, Ip, PerFamily};
+use crate::rib::{Originated, Outbox, Slot};
+use crate::{Export, HoldReason, PeerId, Route};
+
+#[derive(Debug)]
+pub(super) struct Exporter {
+    policy: Policy,
+    outbox: Outbox,
+    owes_end_of_rib: bool,
+    /// Requests are noted and served when all else is sent, so a flood of them costs one.
+    to_refresh: Families,
+}
+
+/// Decides whether, and how, a peer is sent a route.
+#[derive(Debug)]
+struct Policy {
+    /// The peer's name, and its subnet peer's.
+    names: Vec<PeerId>,
+    terms: Terms,
+    next_hops: OwnNextHops,
+}
+
+impl Exporter {
+    pub(super) fn new(
+        names: Vec<PeerId>,
+        terms: Terms,
+        next_hops: OwnNextHops,
+        table: &Originated,
+    ) -> Self {
+        let mut exporter = Self {
+            policy: Policy {
+                names,
+                terms,
+                next_hops,
+            },
+            outbox: Outbox::default(),
+            owes_end_of_rib: true,
+            to_refresh: Families::default(),
+        };
+        exporter.queue_all(table, terms.families);
+        exporter
+    }
+
+    /// Notes that these slots now have `route`.
+    pub(super) fn announce(&mut self, slots: &[(Slot, Ip)], route: &Route) {
+        let wanted = PerFamily::from_fn(|ip| self.policy.next_hop(route, ip).is_ok());
+        for &(slot, ip) in slots {
+            self.outbox.update(slot, wanted[ip]);
+        }
+    }
+
+    pub(super) fn withdraw(&mut self, slots: &[Slot]) {
+        for &slot in slots {
+            self.outbox.update(slot, false);
+        }
+    }
+
+    pub(super) fn refresh(&mut self, ip: Ip) {
+        self.to_refresh[ip] = true;
+    }
+
+    pub(super) fn next_hops(&self) -> OwnNextHops {
+        self.policy.next_hops
+    }
+
+    pub(super) fn set_next_hops(&mut self, next_hops: OwnNextHops, table: &Originated) {
+        let old = mem::replace(&mut self.policy.next_hops, next_hops);
+        self.queue_all(table, Families::from_fn(|ip| old[ip] != next_hops[ip]));
+    }
+
+    fn queue_all(&mut self, table: &Originated, families: Families) {
+        if families.is_empty() {
+            return;
+        }
+        for (slot, prefix, route) in table.iter() {
+            let ip = Ip::of(prefix);
+            if families[ip] {
+                self.outbox
+                    .update(slot, self.policy.next_hop(route, ip).is_ok());
+            }
+        }
+    }
+
+    pub(super) fn has_output(&self) -> bool {
+        !self.outbox.is_empty() || self.owes_end_of_rib || !self.to_refresh.is_empty()
+    }
+
+    /// Writes one batch, and returns how many UPDATEs that is.
+    pub(super) fn write(&mut self, table: &mut Originated, out: &mut Vec<u8>) -> u64 {
+        if self.outbox.is_empty() && !self.owes_end_of_rib {
+            let families = mem::take(&mut self.to_refresh);
+            self.queue_all(table, families);
+        }
+        let Self { policy, outbox, .. } = self;
+        let codec = policy.terms.sending;
+        let mut updates = 0;
+        if outbox.owes_withdrawals() {
+            let batch = outbox.take_withdrawals(table);
+            for ip in Ip::BOTH.into_iter().filter(|&ip| !batch[ip].is_empty()) {
+                updates += pack(Packer::withdraw(codec, ip.family()), &batch[ip], out);
+            }
+            return updates;
+        }
+        outbox.take_announcements(table, |route, ip, prefixes| {
+            if let Ok(next_hop) = policy.next_hop(route, ip) {
+                let packer =
+                    Packer::announce(codec, &policy.attributes(route), ip.family(), next_hop);
+                updates += pack(packer, prefixes, out);
+            }
+        });
+        if outbox.is_empty() && mem::take(&mut self.owes_end_of_rib) {
+            // RFC 4724 §2: also without graceful restart, it speeds the peer's convergence.
+            for ip in policy.terms.families.iter() {
+                codec.encode_end_of_rib(ip.family(), out);
+                updates += 1;
+            }
+        }
+        updates
+    }
+
+    pub(super) fn export(&self, slot: Slot, ip: Ip, route: &Route) -> Export {
+        match self.policy.next_hop(route, ip) {
+            Err(reason) => Export::Held(reason),
+            Ok(_) if self.outbox.is_queued(slot) => Export::Queued,
+            Ok(next_hop) => Export::Sent {
+                next_hop: next_hop.address(),
+            },
+        }
+    }
+
+    pub(super) fn announced(&self) -> usize {
+        self.outbox.sent()
+    }
+
+    pub(super) fn held(&self, table: &Originated) -> usize {
+        table.len() - self.outbox.wanted()
+    }
+
+    pub(super) fn lacks_next_hop(&self, table: &Originated) -> bool {
+        let Policy {
+            terms, next_hops, ..
+        } = &self.policy;
+        terms.families.iter().any(|ip| next_hops[ip].is_none()) && self.held(table) > 0
+    }
+
+    pub(super) fn close(self, table: &mut Originated) {
+        self.outbox.close(table);
+    }
+}
+
+impl Policy {
+    fn next_hop(&self, route: &Route, ip: Ip) -> Result<NextHop, HoldReason> {
+        if !route.is_for(self.names.iter()) {
+            return Err(HoldReason::NotSelected);
+        }
+        if !self.terms.families[ip] {
+            return Err(HoldReason::FamilyNotAgreed);
+        }
+        match (ip, route.next_hops.v4, route.next_hops.v6) {
+            (Ip::V4, Some(address), _) => Ok(NextHop::V4(address)),
+            (Ip::V4, None, Some(_)) if !self.terms.sending.extended_next_hop() => {
+                Err(HoldReason::NoIpv4NextHop)
+            }
+            (_, _, Some(address)) => Ok(ipv6_next_hop(address)),
+            (Ip::V4, None, None) => self.next_hops[ip].ok_or(HoldReason::NoIpv4NextHop),
+            (Ip::V6, _, None) => self.next_hops[ip].ok_or(HoldReason::NoIpv6NextHop),
+        }
+    }
+
+    /// The codec leaves LOCAL_PREF out on eBGP, and fills in its default on iBGP.
+    fn attributes(&self, route: &Route) -> AttributeSet {
+        let asn = self.terms.local_asn;
+        let mut set = AttributeSet::default();
+        if !self.terms.sending.internal() {
+            set.as_path = AsPath::sequence(iter::repeat_n(asn, usize::from(route.prepend) + 1));
+        }
+        set.origin = route.origin;
+        set.med = route.med;
+        set.local_pref = route.local_pref;
+        set.communities.extend(&route.communities);
+        set.large_communities.extend(&route.large_communities);
+        set.extended_communities.extend(&route.extended_communities);
+        let bandwidth = |bits: u64| ExtendedCommunity::link_bandwidth(asn, bits as f32 / 8.0);
+        set.extended_communities
+            .extend(route.link_bandwidth.map(bandwidth));
+        set
+    }
+}
+
+/// Returns how many UPDATEs the prefixes took.
+fn pack(packer: Result<Packer, EncodeError>, prefixes: &[IpNet], out: &mut Vec<u8>) -> u64 {
+    let mut prefixes = prefixes.iter().copied();
+    let mut updates = 0;
+    let packed = packer.and_then(|packer| {
+        while packer.pack(&mut prefixes, out)? > 0 {
+            updates += 1;
+        }
+        Ok(())
+    });
+    // `Route::validate` and `Policy::next_hop` are meant to rule this out.
+    if let Err(error) = packed {
+        tracing::error!("cannot encode an UPDATE: {error}");
+    }
+    updates
+}

@@ -1,0 +1,214 @@
+//! The whole speaker as a state machine, with no socket and no clock.
+//!
+//! Use this to run BGP on an event loop of your own, or in simulated time. Inputs are `handle_*`
+//! and outputs are `poll_*`. After any input, a driver:
+//!
+//! 1. does each [`Action`] that [`Engine::poll_action`] gives,
+//! 2. takes each event from [`Engine::poll_event`], and
+//! 3. waits for its sockets, or until [`Engine::poll_timeout`].
+//!
+//! `examples/without_tokio.rs` is such a driver.
+
+mod accept;
+mod common;
+mod export;
+mod io;
+mod negotiate;
+mod next_hop;
+mod peer;
+mod peers;
+#[cfg(feature = "tokio")]
+mod queries;
+mod routes;
+mod session;
+mod stop;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::net::IpAddr;
+use std::time::Instant;
+
+use self::common::Common;
+pub use self::io::{Action, BfdPath, ConnectionId, Link, Transport};
+use self::peer::Peer;
+#[cfg(feature = "tokio")]
+pub(crate) use self::routes::check_prefixes;
+use crate::bfd::BfdStatus;
+use crate::error::{Error, invalid};
+use crate::jitter::Jitter;
+use crate::{Event, PeerId, SpeakerConfig};
+
+/// Peers, sessions and routing tables.
+///
+/// Inputs that name a connection that has been closed are ignored.
+#[derive(Debug)]
+pub struct Engine {
+    peers: BTreeMap<PeerId, Peer>,
+    common: Common,
+}
+
+impl Engine {
+    /// An engine with no peers and no routes, whose timers take their jitter from `seed`.
+    ///
+    /// The config must have a router ID. Its listen addresses are the driver's concern.
+    pub fn new(config: SpeakerConfig, seed: u64) -> Result<Self, Error> {
+        config.validate()?;
+        let Some(router_id) = config.router_id else {
+            return invalid("an engine needs a router ID");
+        };
+        let common = Common {
+            asn: config.asn,
+            router_id,
+            shared: config.shared,
+            restarting: config.restarting,
+            stopping: false,
+            originated: Default::default(),
+            graveyard: Default::default(),
+            jitter: Jitter::new(seed),
+            owners: BTreeMap::new(),
+            connections_made: 0,
+            actions: VecDeque::new(),
+            events: VecDeque::new(),
+            deadline: None,
+            guest_log: Default::default(),
+            scratch: Vec::new(),
+        };
+        Ok(Self {
+            peers: BTreeMap::new(),
+            common,
+        })
+    }
+
+    /// The driver is about to dial from `source`. Returns whether it may.
+    pub fn handle_source(&mut self, now: Instant, id: ConnectionId, source: IpAddr) -> bool {
+        self.with_owner(now, id, |peer, common| {
+            peer.handle_source(common, now, id, source)
+        })
+    }
+
+    /// A connection that was dialled or accepted is ready for use.
+    pub fn handle_connected(&mut self, now: Instant, id: ConnectionId, link: Link) {
+        self.with_owner(now, id, |peer, common| {
+            if peer.handle_source(common, now, id, link.local) {
+                peer.handle_connected(now, id, link);
+            }
+        });
+    }
+
+    /// The addresses of a connection's interface have changed.
+    pub fn handle_link(&mut self, now: Instant, id: ConnectionId, link: Link) {
+        self.with_owner(now, id, |peer, common| peer.handle_link(common, id, link));
+    }
+
+    /// Bytes arrived. The time that this takes grows with their number.
+    pub fn handle_bytes(&mut self, now: Instant, id: ConnectionId, bytes: &[u8]) {
+        if !self.common.owners.contains_key(&id) {
+            return self
+                .peers
+                .values_mut()
+                .for_each(|peer| peer.handle_last_words(now, id, bytes));
+        }
+        self.with_owner(now, id, |peer, common| {
+            peer.handle_bytes(common, now, id, bytes)
+        });
+    }
+
+    /// A connection failed with `error`, or the peer closed it.
+    pub fn handle_closed(
+        &mut self,
+        now: Instant,
+        id: ConnectionId,
+        error: Option<&std::io::Error>,
+    ) {
+        self.with_owner(now, id, |peer, common| {
+            peer.handle_closed(common, now, id, error)
+        });
+    }
+
+    /// The BFD session of an [`Action::StartBfd`] has a new status.
+    pub fn handle_bfd(&mut self, now: Instant, peer: &PeerId, status: BfdStatus) {
+        self.with_peer(now, peer, |peer, common| {
+            peer.handle_bfd(common, now, status)
+        });
+    }
+
+    /// Time has passed. Calling this early does no harm.
+    pub fn handle_timeout(&mut self, now: Instant) {
+        if self
+            .common
+            .deadline
+            .take_if(|deadline| *deadline <= now)
+            .is_none()
+        {
+            return;
+        }
+        self.common.graveyard.free_some();
+        self.common.wake_for_graveyard(now);
+        self.with_all(now, |peer, common| peer.handle_timeout(common, now));
+    }
+
+    /// When `handle_timeout` should next be called.
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.common.deadline
+    }
+
+    /// The next thing for the driver to do.
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.common.actions.pop_front()
+    }
+
+    /// The next event. They queue up until they are taken.
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.common.events.pop_front()
+    }
+
+    /// Appends a batch of whole messages to `out`, and returns whether there were any.
+    ///
+    /// Call it only once the previous batch is written. That is what lets changes coalesce for a
+    /// slow peer, and what the send hold timer watches.
+    pub fn poll_transmit(&mut self, now: Instant, id: ConnectionId, out: &mut Vec<u8>) -> bool {
+        self.with_owner(now, id, |peer, common| {
+            peer.poll_transmit(common, now, id, out)
+        })
+    }
+
+    fn with_owner<T: Default>(
+        &mut self,
+        now: Instant,
+        id: ConnectionId,
+        input: impl FnOnce(&mut Peer, &mut Common) -> T,
+    ) -> T {
+        let owner = self.common.owners.get(&id).cloned();
+        owner
+            .and_then(|owner| self.with_peer(now, &owner, input))
+            .unwrap_or_default()
+    }
+
+    fn with_peer<T>(
+        &mut self,
+        now: Instant,
+        id: &PeerId,
+        input: impl FnOnce(&mut Peer, &mut Common) -> T,
+    ) -> Option<T> {
+        let peer = self.peers.get_mut(id)?;
+        let result = input(peer, &mut self.common);
+        if !peer.settle(&mut self.common, now) {
+            self.peers.remove(id);
+        }
+        Some(result)
+    }
+
+    fn with_all(&mut self, now: Instant, mut input: impl FnMut(&mut Peer, &mut Common)) {
+        self.peers.retain(|_, peer| {
+            input(peer, &mut self.common);
+            peer.settle(&mut self.common, now)
+        });
+    }
+
+    fn check_running(&self) -> Result<(), Error> {
+        if self.common.stopping {
+            Err(Error::Stopped)
+        } else {
+            Ok(())
+        }
+    }
+}

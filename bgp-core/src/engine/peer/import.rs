@@ -1,0 +1,181 @@
+//! Learning a peer's routes, and keeping them while it restarts (RFC 4724 §4.2).
+
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use bgp_wire::{Announcement, Attributes, Update};
+
+use crate::engine::negotiate::Terms;
+use crate::engine::{Common, Link};
+use crate::family::Ip;
+use crate::rib::{Learned, Source, pack_path};
+use crate::{Accept, DownReason, PeerConfig};
+
+/// The least time between two `RoutesChanged` events for a peer.
+const NEWS_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How long stale routes wait for the End-of-RIB of a peer that is back.
+const STALE_TIME: Duration = Duration::from_secs(360);
+
+#[derive(Debug, Default)]
+pub(super) struct Importer {
+    pub(super) routes: Learned,
+    local: Option<IpAddr>,
+    stale_until: Option<Instant>,
+    changed: bool,
+    quiet_until: Option<Instant>,
+}
+
+impl Importer {
+    pub(super) fn open(&mut self, common: &mut Common, now: Instant, terms: &Terms, link: &Link) {
+        for ip in Ip::BOTH
+            .into_iter()
+            .filter(|&ip| !terms.peer_restart.forwarding[ip])
+        {
+            self.changed |= self.routes.drop_stale(ip, &mut common.graveyard);
+        }
+        self.stale_until = self.routes.has_stale().then(|| now + STALE_TIME);
+        self.local = Some(link.local);
+        self.routes.source = Some(Source {
+            external: terms.remote_asn != terms.local_asn,
+            router_id: terms.remote_id,
+            address: link.remote.ip(),
+            interface: link.interface.clone(),
+        });
+    }
+
+    pub(super) fn close(
+        &mut self,
+        common: &mut Common,
+        now: Instant,
+        terms: &Terms,
+        reason: &DownReason,
+    ) {
+        self.changed |= self.routes.len() > 0;
+        let restart = terms.peer_restart;
+        for ip in Ip::BOTH {
+            self.routes.mark_stale(ip, &mut common.graveyard);
+            if !(reason.is_silent_loss() && restart.families[ip]) {
+                self.routes.drop_stale(ip, &mut common.graveyard);
+            }
+        }
+        self.stale_until = self.routes.has_stale().then(|| now + restart.time);
+    }
+
+    pub(super) fn handle_update(
+        &mut self,
+        common: &mut Common,
+        update: &Update<'_>,
+        config: &PeerConfig,
+        terms: &Terms,
+    ) -> Result<(), DownReason> {
+        if config.accept == Accept::None {
+            return Ok(());
+        }
+        if let Some(ip) = update.end_of_rib().and_then(Ip::from_family) {
+            self.changed |= self.routes.drop_stale(ip, &mut common.graveyard);
+        }
+        for nlri in update.withdrawn() {
+            self.changed |= self.routes.remove(nlri.prefix);
+        }
+        for group in update.announced() {
+            if let Some(ip) = Ip::from_family(group.family).filter(|&ip| terms.families[ip]) {
+                self.learn(
+                    common,
+                    ip,
+                    group,
+                    update.attributes(),
+                    &config.accept,
+                    terms,
+                );
+                self.check_limits(ip, config)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn learn(
+        &mut self,
+        common: &mut Common,
+        ip: Ip,
+        group: Announcement<'_>,
+        attributes: &Attributes<'_>,
+        accept: &Accept,
+        terms: &Terms,
+    ) {
+        // RFC 4271 §9.1.2 and §6.3, RFC 4456 §8: a route that leads back to us is no route.
+        let next_hop = group.next_hop.address();
+        let loops = attributes
+            .as_path()
+            .asns()
+            .any(|asn| asn == terms.local_asn || asn == common.asn)
+            || attributes.originator_id() == Some(common.router_id)
+            || (Some(next_hop) == self.local && !next_hop.is_loopback());
+        let prefixes = group.prefixes.map(|nlri| nlri.prefix);
+        if loops {
+            // It still replaces what the peer said before.
+            return prefixes.for_each(|prefix| self.changed |= self.routes.remove(prefix));
+        }
+        let mut prefixes = prefixes.filter(|&prefix| accept.admits(prefix)).peekable();
+        if prefixes.peek().is_some() {
+            pack_path(
+                &mut common.scratch,
+                terms.receiving,
+                group.next_hop,
+                attributes,
+            );
+            self.changed |= self.routes.insert(ip, &common.scratch, prefixes);
+        }
+    }
+
+    pub(super) fn check_limits(&self, ip: Ip, config: &PeerConfig) -> Result<(), DownReason> {
+        let limit = config.max_prefixes;
+        if self.routes.len() as u64 > limit.into() {
+            return Err(DownReason::PrefixLimit {
+                family: ip.family(),
+                limit,
+            });
+        }
+        if self.routes.attribute_bytes() as u64 > (1 << 20) + 256 * u64::from(limit) {
+            return Err(DownReason::AttributeLimit);
+        }
+        Ok(())
+    }
+
+    pub(super) fn filter(&mut self, common: &mut Common, accept: &Accept) {
+        let before = self.routes.len();
+        self.routes.filter(accept, &mut common.graveyard);
+        self.changed |= self.routes.len() < before;
+    }
+
+    pub(super) fn drop_stale(&mut self, common: &mut Common) {
+        self.stale_until = None;
+        for ip in Ip::BOTH {
+            self.changed |= self.routes.drop_stale(ip, &mut common.graveyard);
+        }
+    }
+
+    pub(super) fn handle_timeout(&mut self, common: &mut Common, now: Instant) {
+        if self.stale_until.is_some_and(|until| until <= now) {
+            self.drop_stale(common);
+        }
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        self.stale_until
+            .into_iter()
+            .chain(self.quiet_until.filter(|_| self.changed))
+            .min()
+    }
+
+    /// Returns whether it is time to tell of a change.
+    pub(super) fn take_news(&mut self, now: Instant, last_chance: bool) -> bool {
+        let due =
+            self.changed && (last_chance || self.quiet_until.is_none_or(|until| until <= now));
+        if due {
+            self.changed = false;
+            self.quiet_until = Some(now + NEWS_INTERVAL);
+        }
+        due
+    }
+}

@@ -1,0 +1,343 @@
+//! One peer: its connections, when to dial, and what outlives a session.
+
+mod bfd;
+mod configure;
+mod dial;
+mod import;
+mod receive;
+mod record;
+
+use std::net::IpAddr;
+use std::time::Instant;
+
+use self::bfd::BfdWatch;
+use self::dial::Backoff;
+use self::import::Importer;
+use self::record::Record;
+use super::export::Exporter;
+use super::negotiate::Terms;
+use super::next_hop::{self, OwnNextHops};
+use super::session::Session;
+use super::{Action, Common, ConnectionId, Link};
+use crate::config::Target;
+use crate::log_limit::LogLimit;
+use crate::rib::Learned;
+use crate::{DownReason, Event, PeerConfig, PeerId, State};
+
+#[derive(Debug)]
+pub(super) struct Peer {
+    pub(super) id: PeerId,
+    pub(super) config: PeerConfig,
+    /// The subnet peer that this one was accepted through.
+    pub(super) member_of: Option<PeerId>,
+    /// `None` for a subnet, and for an unnumbered peer that is yet to be heard.
+    pub(super) address: Option<IpAddr>,
+    pub(super) enabled: bool,
+    /// Whether the peer may hold routes from before the speaker's graceful restart.
+    pub(super) restarted: bool,
+    /// One that we dialled and one that we accepted, or two accepted if one is established.
+    sessions: Vec<Session>,
+    /// Present while a session is established.
+    pub(super) exporter: Option<Exporter>,
+    importer: Importer,
+    backoff: Backoff,
+    bfd: Option<BfdWatch>,
+    record: Record,
+    log: LogLimit,
+}
+
+impl Peer {
+    pub(super) fn new(now: Instant, config: PeerConfig, restarted: bool) -> Self {
+        let mut peer = Self {
+            id: config.id(),
+            member_of: None,
+            address: configured_address(&config),
+            enabled: config.enabled,
+            restarted,
+            sessions: Vec::new(),
+            exporter: None,
+            importer: Importer::default(),
+            backoff: Backoff::default(),
+            bfd: None,
+            record: Record::new(now),
+            log: LogLimit::default(),
+            config,
+        };
+        peer.start_afresh(now);
+        peer
+    }
+
+    /// Its own name, and its subnet peer's.
+    pub(super) fn names(&self) -> impl Iterator<Item = &PeerId> {
+        [&self.id].into_iter().chain(&self.member_of)
+    }
+
+    pub(super) fn learned(&self) -> &Learned {
+        &self.importer.routes
+    }
+
+    pub(super) fn is_established(&self) -> bool {
+        self.exporter.is_some()
+    }
+
+    /// When the oldest connection began, if there is one and none is established.
+    pub(super) fn opening_since(&self) -> Option<Instant> {
+        self.sessions
+            .first()
+            .filter(|_| !self.is_established())
+            .map(|session| session.began)
+    }
+
+    /// Whether this is a subnet member of which nothing is left to remember.
+    fn is_spent(&self) -> bool {
+        self.member_of.is_some()
+            && self.enabled
+            && self.sessions.is_empty()
+            && !self.learned().has_stale()
+    }
+
+    fn session(&mut self, id: ConnectionId) -> Option<&mut Session> {
+        self.sessions.iter_mut().find(|session| session.id == id)
+    }
+
+    fn established(&self) -> Option<&Session> {
+        self.sessions
+            .iter()
+            .find(|session| session.state == State::Established)
+    }
+
+    fn local_asn(&self, common: &Common) -> u32 {
+        self.config.local_asn.unwrap_or(common.asn)
+    }
+
+    pub(super) fn handle_connected(&mut self, now: Instant, id: ConnectionId, link: Link) {
+        if let Some(session) = self
+            .session(id)
+            .filter(|session| session.state == State::Connect)
+        {
+            session.handle_connected(now, link);
+        }
+    }
+
+    pub(super) fn handle_link(&mut self, common: &Common, id: ConnectionId, link: Link) {
+        if let Some(known) = self.session(id).and_then(|session| session.link.as_mut()) {
+            known.addresses = link.addresses;
+            self.choose_next_hops(common);
+        }
+    }
+
+    fn establish(&mut self, common: &mut Common, now: Instant, terms: Terms) {
+        let (Some(link), Some(next_hops)) = (
+            self.established().and_then(|s| s.link.clone()),
+            self.own_next_hops(common),
+        ) else {
+            return;
+        };
+        let names = self.names().cloned().collect();
+        self.exporter = Some(Exporter::new(names, terms, next_hops, &common.originated));
+        self.importer.open(common, now, &terms, &link);
+        self.backoff.handle_established();
+        self.record.handle_established(now, link.local);
+        self.watch_with_bfd(common);
+        // A second connection that is open is left until its OPEN: the peer may yet prefer it.
+        self.close_where(common, now, &DownReason::Collision, |s| {
+            s.dialled && s.link.is_none()
+        });
+        if self.may_log(common, now) {
+            tracing::info!(peer = %self.id, asn = terms.remote_asn, local = %link.local, "session established");
+        }
+        common.events.push_back(Event::PeerUp {
+            peer: self.id.clone(),
+        });
+    }
+
+    fn own_next_hops(&self, common: &Common) -> Option<OwnNextHops> {
+        let session = self.established()?;
+        let extended = session.terms?.sending.extended_next_hop();
+        Some(next_hop::choose(
+            common,
+            &self.config,
+            session.link.as_ref()?,
+            extended,
+        ))
+    }
+
+    pub(super) fn choose_next_hops(&mut self, common: &Common) {
+        if let (Some(next_hops), Some(exporter)) = (self.own_next_hops(common), &mut self.exporter)
+        {
+            exporter.set_next_hops(next_hops, &common.originated);
+        }
+    }
+
+    /// Event 18, TcpConnectionFails.
+    pub(super) fn handle_closed(
+        &mut self,
+        common: &mut Common,
+        now: Instant,
+        id: ConnectionId,
+        error: Option<&std::io::Error>,
+    ) {
+        use std::io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset};
+        let after_open = self
+            .session(id)
+            .is_some_and(|session| session.terms.is_some());
+        let reason = match error {
+            Some(error) if error.kind() == ConnectionRefused => DownReason::Refused,
+            Some(error) if !matches!(error.kind(), ConnectionReset | BrokenPipe) => {
+                DownReason::Io(error.to_string())
+            }
+            _ => DownReason::Closed { after_open },
+        };
+        self.close(common, now, id, &reason);
+    }
+
+    pub(super) fn close_where(
+        &mut self,
+        common: &mut Common,
+        now: Instant,
+        reason: &DownReason,
+        doomed: impl Fn(&Session) -> bool,
+    ) {
+        while let Some(id) = self
+            .sessions
+            .iter()
+            .find(|s| doomed(s))
+            .map(|session| session.id)
+        {
+            self.close(common, now, id, reason);
+        }
+    }
+
+    /// Every connection ends here.
+    fn close(&mut self, common: &mut Common, now: Instant, id: ConnectionId, reason: &DownReason) {
+        let Some(session) = self
+            .sessions
+            .extract_if(.., |session| session.id == id)
+            .next()
+        else {
+            return;
+        };
+        let established = session
+            .terms
+            .filter(|_| session.state == State::Established);
+        let farewell = session.close(reason, &mut self.record.sent);
+        let notified = !farewell.is_empty();
+        common.owners.remove(&id);
+        common.actions.push_back(Action::Close(id, farewell));
+
+        let mut uptime = None;
+        if let (Some(terms), true) = (established, self.is_established()) {
+            uptime = Some(self.record.handle_lost(now));
+            self.end_session(common, now, &terms, reason);
+        }
+        // What becomes of a second connection says nothing about an established session.
+        if self.is_established() {
+            return;
+        }
+        let is_news = self.record.handle_closed(now, reason, notified);
+        if uptime.is_none() && is_news && *reason != DownReason::Collision {
+            self.log_down(common, now, reason, "no session");
+        }
+        self.plan_redial(common, now, reason, uptime);
+    }
+
+    fn end_session(
+        &mut self,
+        common: &mut Common,
+        now: Instant,
+        terms: &Terms,
+        reason: &DownReason,
+    ) {
+        if let Some(exporter) = self.exporter.take() {
+            exporter.close(&mut common.originated);
+        }
+        self.importer.close(common, now, terms, reason);
+        self.log_down(common, now, reason, "session ended");
+        common.events.push_back(Event::PeerDown {
+            peer: self.id.clone(),
+            reason: reason.clone(),
+        });
+    }
+
+    fn log_down(&mut self, common: &mut Common, now: Instant, reason: &DownReason, what: &str) {
+        match self.may_log(common, now) {
+            true if reason.is_deliberate() => tracing::info!(peer = %self.id, "{what}: {reason}"),
+            true => tracing::warn!(peer = %self.id, "{what}: {reason}"),
+            false => {}
+        }
+    }
+
+    fn may_log(&mut self, common: &mut Common, now: Instant) -> bool {
+        match &self.member_of {
+            Some(subnet) => common.guest_log.allows(now, subnet.as_str()),
+            None => self.log.allows(now, self.id.as_str()),
+        }
+    }
+
+    pub(super) fn handle_timeout(&mut self, common: &mut Common, now: Instant) {
+        let expired =
+            |session: &mut Session| Some((session.id, session.handle_timeout(now).err()?));
+        while let Some((id, reason)) = self.sessions.iter_mut().find_map(expired) {
+            self.close(common, now, id, &reason);
+        }
+        self.importer.handle_timeout(common, now);
+        self.dial_if_due(common, now);
+    }
+
+    pub(super) fn poll_transmit(
+        &mut self,
+        common: &mut Common,
+        now: Instant,
+        id: ConnectionId,
+        out: &mut Vec<u8>,
+    ) -> bool {
+        let Some(session) = self.sessions.iter_mut().find(|session| session.id == id) else {
+            return false;
+        };
+        let before = out.len();
+        session.write_owed(out, &mut self.record.sent);
+        if let (State::Established, Some(exporter)) = (session.state, &mut self.exporter)
+            && !common.restarting
+        {
+            self.record.sent.updates += exporter.write(&mut common.originated, out);
+        }
+        let wrote = out.len() > before;
+        session.handle_polled(now, wrote, &mut common.jitter);
+        wrote
+    }
+
+    pub(super) fn has_routes_to_send(&self, common: &Common) -> bool {
+        !common.restarting && self.exporter.as_ref().is_some_and(Exporter::has_output)
+    }
+
+    /// Tells the driver what follows from the latest input. Returns whether the peer stays.
+    pub(super) fn settle(&mut self, common: &mut Common, now: Instant) -> bool {
+        self.dial_if_due(common, now);
+        let has_routes = self.has_routes_to_send(common);
+        for session in &mut self.sessions {
+            if session.needs_driver(now, has_routes && session.state == State::Established) {
+                common.actions.push_back(Action::Transmit(session.id));
+            }
+            common.wake_by(session.poll_timeout());
+        }
+        if self.importer.take_news(now, self.is_spent()) {
+            common.events.push_back(Event::RoutesChanged {
+                peer: self.id.clone(),
+            });
+        }
+        common.wake_by(self.importer.poll_timeout());
+        common.wake_by(self.backoff.dial_at);
+        common.wake_for_graveyard(now);
+        if self.is_spent() {
+            self.stop_bfd(common);
+        }
+        !self.is_spent()
+    }
+}
+
+fn configured_address(config: &PeerConfig) -> Option<IpAddr> {
+    match config.target {
+        Target::Address(address) => Some(address),
+        Target::Subnet(_) | Target::Unnumbered => None,
+    }
+}

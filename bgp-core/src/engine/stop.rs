@@ -1,0 +1,69 @@
+//! Stopping, for good or for a graceful restart.
+//!
+//! Each way has two steps, between which the driver sends what is still owed.
+
+use std::time::Instant;
+
+use super::Engine;
+use crate::{DownReason, State};
+
+impl Engine {
+    /// Withdraws every route, and refuses new sessions and changes from now on.
+    pub fn begin_shutdown(&mut self, now: Instant) {
+        self.begin_stopping(now);
+        let prefixes: Vec<_> = self
+            .common
+            .originated
+            .iter()
+            .map(|(_, prefix, _)| prefix)
+            .collect();
+        self.withdraw_unchecked(now, &prefixes);
+    }
+
+    /// Stops BFD (RFC 5882 §4.3), and refuses new sessions and changes from now on.
+    pub fn begin_suspend(&mut self, now: Instant) {
+        self.begin_stopping(now);
+        self.with_all(now, |peer, common| peer.stop_bfd(common));
+    }
+
+    fn begin_stopping(&mut self, now: Instant) {
+        self.common.stopping = true;
+        self.with_all(now, |peer, common| {
+            peer.close_where(common, now, &DownReason::Suspended, |s| {
+                s.state < State::Established
+            });
+        });
+    }
+
+    /// Whether `poll_transmit` has given out every UPDATE that is owed.
+    pub fn is_flushed(&self) -> bool {
+        !self
+            .peers
+            .values()
+            .any(|peer| peer.has_routes_to_send(&self.common))
+    }
+
+    /// Ends every session with a Cease that carries `message`. Peers drop our routes at once.
+    pub fn shutdown(&mut self, now: Instant, message: &str) {
+        self.common.stopping = true;
+        let reason = DownReason::Shutdown(message.to_owned());
+        self.with_all(now, |peer, common| peer.retire(common, now, &reason));
+    }
+
+    /// Closes the connections of peers that keep our routes, and sends the others a Cease.
+    pub fn suspend(&mut self, now: Instant) {
+        self.begin_stopping(now);
+        let cease = DownReason::Reset("restarting".to_owned());
+        self.with_all(now, |peer, common| {
+            peer.retire(
+                common,
+                now,
+                if peer.helps() {
+                    &DownReason::Suspended
+                } else {
+                    &cease
+                },
+            );
+        });
+    }
+}

@@ -1,0 +1,71 @@
+//! A set of small numbers, one bit each.
+
+/// A set of slot numbers.
+#[derive(Debug, Default)]
+pub(super) struct BitSet {
+    words: Vec<u64>,
+    len: usize,
+    /// The word at which `pop` goes on looking.
+    cursor: usize,
+}
+
+impl BitSet {
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub(super) fn contains(&self, bit: u32) -> bool {
+        let (index, mask) = locate(bit);
+        self.words.get(index).is_some_and(|word| word & mask != 0)
+    }
+
+    /// Returns whether the bit is new.
+    pub(super) fn insert(&mut self, bit: u32) -> bool {
+        let (index, mask) = locate(bit);
+        if index >= self.words.len() {
+            self.words.resize(index + 1, 0);
+        }
+        let new = self.words[index] & mask == 0;
+        self.words[index] |= mask;
+        self.len += usize::from(new);
+        new
+    }
+
+    pub(super) fn remove(&mut self, bit: u32) {
+        if self.contains(bit) {
+            let (index, mask) = locate(bit);
+            self.words[index] &= !mask;
+            self.len -= 1;
+        }
+    }
+
+    /// Takes a bit, going round the set so that low bits that keep returning starve no others.
+    pub(super) fn pop(&mut self) -> Option<u32> {
+        if self.is_empty() {
+            return None;
+        }
+        while self.words[self.cursor] == 0 {
+            self.cursor = (self.cursor + 1) % self.words.len();
+        }
+        let bit = self.cursor as u32 * 64 + self.words[self.cursor].trailing_zeros();
+        self.remove(bit);
+        Some(bit)
+    }
+
+    /// How many bits are here and not in `other`.
+    pub(super) fn count_not_in(&self, other: &Self) -> usize {
+        let others = other.words.iter().chain(std::iter::repeat(&0));
+        let pairs = self.words.iter().zip(others);
+        pairs
+            .map(|(ours, theirs)| (ours & !theirs).count_ones() as usize)
+            .sum()
+    }
+}
+
+fn locate(bit: u32) -> (usize, u64) {
+    (bit as usize / 64, 1 << (bit % 64))
+}

@@ -1,0 +1,88 @@
+//! Equal attribute sets, stored once.
+
+use std::borrow::Borrow;
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
+/// Reference-counted values with small numbers for names.
+///
+/// The index is a tree, which never stalls to rehash. Two values with the same hash only cost
+/// their sharing, so a peer gains nothing by crafting them.
+#[derive(Debug)]
+pub(super) struct Interner<T> {
+    entries: Vec<Option<Entry<T>>>,
+    by_hash: BTreeMap<u64, u32>,
+    free: Vec<u32>,
+}
+
+#[derive(Debug)]
+struct Entry<T> {
+    value: T,
+    hash: u64,
+    references: u32,
+}
+
+impl<T> Default for Interner<T> {
+    fn default() -> Self {
+        Self {
+            entries: Vec::new(),
+            by_hash: BTreeMap::new(),
+            free: Vec::new(),
+        }
+    }
+}
+
+impl<T> Interner<T> {
+    /// Takes one reference to `value`, and calls `own` if it is new.
+    pub(super) fn intern<Q>(&mut self, value: &Q, own: impl FnOnce(&Q) -> T) -> u32
+    where
+        T: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(value);
+        if let Some(&id) = self.by_hash.get(&hash)
+            && self.get(id).is_some_and(|known| known.borrow() == value)
+        {
+            self.retain(id);
+            return id;
+        }
+        let id = self.free.pop().unwrap_or_else(|| {
+            self.entries.push(None);
+            self.entries.len() as u32 - 1
+        });
+        self.entries[id as usize] = Some(Entry {
+            value: own(value),
+            hash,
+            references: 1,
+        });
+        self.by_hash.insert(hash, id);
+        id
+    }
+
+    pub(super) fn get(&self, id: u32) -> Option<&T> {
+        Some(&self.entries.get(id as usize)?.as_ref()?.value)
+    }
+
+    pub(super) fn retain(&mut self, id: u32) {
+        if let Some(Some(entry)) = self.entries.get_mut(id as usize) {
+            entry.references += 1;
+        }
+    }
+
+    /// Gives one reference back, and returns the value if that was the last.
+    pub(super) fn release(&mut self, id: u32) -> Option<T> {
+        let entry = self.entries.get_mut(id as usize)?.take_if(|entry| {
+            entry.references -= 1;
+            entry.references == 0
+        })?;
+        self.by_hash.remove(&entry.hash);
+        self.free.push(id);
+        Some(entry.value)
+    }
+
+    /// Frees a little memory at each step.
+    pub(super) fn dismantle(self) -> impl Iterator<Item = ()> {
+        let entries = self.entries.into_iter().map(drop);
+        entries.chain(self.by_hash.into_iter().map(drop))
+    }
+}

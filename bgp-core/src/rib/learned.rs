@@ -1,0 +1,194 @@
+//! The routes kept from one peer.
+
+use std::collections::VecDeque;
+use std::net::{IpAddr, Ipv4Addr};
+use std::ops::Bound;
+use std::{fmt, mem};
+
+use ipnet::IpNet;
+
+use super::interner::Interner;
+use super::prefix_map::PrefixMap;
+use crate::config::Accept;
+use crate::family::{Ip, PerFamily};
+
+/// A peer's Adj-RIB-In.
+#[derive(Debug, Default)]
+pub(crate) struct Learned {
+    fresh: PerFamily<Table>,
+    /// What the peer had sent before it restarted (RFC 4724 §4.2). No prefix is in both.
+    stale: PerFamily<Table>,
+    /// The session that the routes came over.
+    pub(crate) source: Option<Source>,
+}
+
+/// What route selection and next hops need to know of a session, also after it has ended.
+#[derive(Debug)]
+pub(crate) struct Source {
+    pub(crate) external: bool,
+    pub(crate) router_id: Ipv4Addr,
+    pub(crate) address: IpAddr,
+    pub(crate) interface: Option<String>,
+}
+
+impl Learned {
+    pub(crate) fn len(&self) -> usize {
+        self.tables().map(|table| table.routes.len()).sum()
+    }
+
+    pub(crate) fn attribute_bytes(&self) -> usize {
+        Ip::BOTH
+            .into_iter()
+            .map(|ip| self.fresh[ip].path_bytes)
+            .sum()
+    }
+
+    pub(crate) fn has_stale(&self) -> bool {
+        Ip::BOTH
+            .into_iter()
+            .any(|ip| self.stale[ip].routes.len() > 0)
+    }
+
+    /// Gives `prefixes`, all of one family, the packed `path`. Returns whether anything changed.
+    pub(crate) fn insert(
+        &mut self,
+        ip: Ip,
+        path: &[u8],
+        prefixes: impl Iterator<Item = IpNet>,
+    ) -> bool {
+        let (table, stale) = (&mut self.fresh[ip], &mut self.stale[ip]);
+        let id = table.paths.intern(path, |path| {
+            table.path_bytes += path.len();
+            path.into()
+        });
+        let mut changed = false;
+        for prefix in prefixes {
+            stale.remove(prefix);
+            table.paths.retain(id);
+            let previous = table.routes.insert(prefix, id);
+            changed |= previous != Some(id);
+            if let Some(previous) = previous {
+                table.release(previous);
+            }
+        }
+        table.release(id);
+        changed
+    }
+
+    /// Returns whether there was a route.
+    pub(crate) fn remove(&mut self, prefix: IpNet) -> bool {
+        let ip = Ip::of(prefix);
+        self.fresh[ip].remove(prefix) || self.stale[ip].remove(prefix)
+    }
+
+    /// Removes what `accept` does not admit.
+    pub(crate) fn filter(&mut self, accept: &Accept, graveyard: &mut Graveyard) {
+        if *accept == Accept::None {
+            return self.clear(graveyard);
+        }
+        let unwanted = self.prefixes_from(Bound::Unbounded).flatten();
+        for prefix in Vec::from_iter(unwanted.filter(|&prefix| !accept.admits(prefix))) {
+            self.remove(prefix);
+        }
+    }
+
+    /// Keeps the family's routes as stale. Those that were stale already go (RFC 4724 §4.2).
+    pub(crate) fn mark_stale(&mut self, ip: Ip, graveyard: &mut Graveyard) {
+        graveyard.bury(mem::replace(
+            &mut self.stale[ip],
+            mem::take(&mut self.fresh[ip]),
+        ));
+    }
+
+    /// Returns whether there were any.
+    pub(crate) fn drop_stale(&mut self, ip: Ip, graveyard: &mut Graveyard) -> bool {
+        graveyard.bury(mem::take(&mut self.stale[ip]))
+    }
+
+    pub(crate) fn clear(&mut self, graveyard: &mut Graveyard) {
+        for ip in Ip::BOTH {
+            self.mark_stale(ip, graveyard);
+            self.drop_stale(ip, graveyard);
+        }
+    }
+
+    /// The packed path to `prefix`, and whether it is stale.
+    pub(super) fn get(&self, prefix: IpNet) -> Option<(&[u8], bool)> {
+        let ip = Ip::of(prefix);
+        let fresh = self.fresh[ip].get(prefix).map(|path| (path, false));
+        fresh.or_else(|| Some((self.stale[ip].get(prefix)?, true)))
+    }
+
+    /// The prefixes from `start` on, as several runs that are each in order.
+    pub(super) fn prefixes_from(
+        &self,
+        start: Bound<IpNet>,
+    ) -> impl Iterator<Item = impl Iterator<Item = IpNet>> {
+        self.tables()
+            .map(move |table| table.routes.prefixes_from(start))
+    }
+
+    fn tables(&self) -> impl Iterator<Item = &Table> {
+        Ip::BOTH
+            .into_iter()
+            .flat_map(|ip| [&self.fresh[ip], &self.stale[ip]])
+    }
+}
+
+#[derive(Debug, Default)]
+struct Table {
+    routes: PrefixMap,
+    paths: Interner<Box<[u8]>>,
+    path_bytes: usize,
+}
+
+impl Table {
+    fn get(&self, prefix: IpNet) -> Option<&[u8]> {
+        Some(self.paths.get(self.routes.get(prefix)?)?)
+    }
+
+    fn remove(&mut self, prefix: IpNet) -> bool {
+        self.routes
+            .remove(prefix)
+            .map(|id| self.release(id))
+            .is_some()
+    }
+
+    fn release(&mut self, id: u32) {
+        self.path_bytes -= self.paths.release(id).map_or(0, |path| path.len());
+    }
+}
+
+/// Tables that are out of use. Freeing a million routes at once would hold up every session, so
+/// it is done a little at a time.
+#[derive(Default)]
+pub(crate) struct Graveyard(VecDeque<Box<dyn Iterator<Item = ()> + Send + Sync>>);
+
+impl Graveyard {
+    const STEPS_PER_TURN: usize = 8192;
+
+    /// Returns whether the table held any route.
+    fn bury(&mut self, table: Table) -> bool {
+        let routes = table.routes.len();
+        if routes > Self::STEPS_PER_TURN {
+            let remains = table.routes.dismantle().chain(table.paths.dismantle());
+            self.0.push_back(Box::new(remains));
+        }
+        routes > 0
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn free_some(&mut self) {
+        self.0
+            .retain_mut(|remains| remains.nth(Self::STEPS_PER_TURN).is_some());
+    }
+}
+
+impl fmt::Debug for Graveyard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Graveyard").field(&self.0.len()).finish()
+    }
+}

@@ -1,0 +1,17 @@
+//! The routing tables: what this speaker originates, what it owes each peer, and what it learned.
+
+mod bitset;
+mod interner;
+mod learned;
+mod originated;
+mod outbox;
+mod path;
+mod prefix_map;
+mod query;
+mod select;
+
+pub(crate) use learned::{Graveyard, Learned, Source};
+pub(crate) use originated::{Originated, Slot};
+pub(crate) use outbox::Outbox;
+pub(crate) use path::pack_path;
+pub use query::{Query, ReceivedRoute};

@@ -1,0 +1,121 @@
+//! What one session has been sent, and what it is owed.
+//!
+//! Nothing is queued but a bit for each slot. A slow peer therefore costs no more memory than a
+//! fast one, and is only ever sent a prefix's latest state.
+
+use ipnet::IpNet;
+
+use super::bitset::BitSet;
+use super::originated::{Originated, RouteId, Slot};
+use crate::Route;
+use crate::family::{Ip, PerFamily};
+
+/// The most prefixes in a batch. A withdrawal waits behind no more than one batch.
+const BATCH_PREFIXES: usize = 4096;
+/// Roughly the most attribute bytes in a batch.
+const BATCH_ATTRIBUTE_BYTES: usize = 256 * 1024;
+
+#[derive(Debug, Default)]
+pub(crate) struct Outbox {
+    sent: BitSet,
+    /// A subset of `sent`.
+    to_withdraw: BitSet,
+    /// Announced slots only, and none that is in `to_withdraw`.
+    to_announce: BitSet,
+}
+
+impl Outbox {
+    /// Notes that the slot's route changed, and whether the peer should have it now.
+    pub(crate) fn update(&mut self, slot: Slot, wanted: bool) {
+        if wanted {
+            self.to_withdraw.remove(slot);
+            self.to_announce.insert(slot);
+            return;
+        }
+        self.to_announce.remove(slot);
+        if self.sent.contains(slot) {
+            self.to_withdraw.insert(slot);
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.to_withdraw.is_empty() && self.to_announce.is_empty()
+    }
+
+    pub(crate) fn owes_withdrawals(&self) -> bool {
+        !self.to_withdraw.is_empty()
+    }
+
+    pub(crate) fn is_queued(&self, slot: Slot) -> bool {
+        self.to_announce.contains(slot)
+    }
+
+    /// How many prefixes the peer has.
+    pub(crate) fn sent(&self) -> usize {
+        self.sent.len()
+    }
+
+    /// How many it will have once nothing is owed.
+    pub(crate) fn wanted(&self) -> usize {
+        self.sent.len() - self.to_withdraw.len() + self.to_announce.count_not_in(&self.sent)
+    }
+
+    /// Takes a batch of withdrawals, which count as sent from now on.
+    pub(crate) fn take_withdrawals(&mut self, table: &mut Originated) -> PerFamily<Vec<IpNet>> {
+        let mut batch = PerFamily::<Vec<IpNet>>::default();
+        for slot in std::iter::from_fn(|| self.to_withdraw.pop()).take(BATCH_PREFIXES) {
+            let (prefix, _) = table.entry(slot);
+            batch[Ip::of(prefix)].push(prefix);
+            self.sent.remove(slot);
+            table.release(slot);
+        }
+        batch
+    }
+
+    /// Takes a batch of announcements, and hands `send` the prefixes that can share an UPDATE.
+    pub(crate) fn take_announcements(
+        &mut self,
+        table: &mut Originated,
+        mut send: impl FnMut(&Route, Ip, &[IpNet]),
+    ) {
+        let mut batch = self.pop_announcements(table);
+        batch.sort_by_key(|&(group, _)| group);
+        let mut prefixes = Vec::new();
+        for group in batch.chunk_by(|a, b| a.0 == b.0) {
+            let ((id, ip), _) = group[0];
+            prefixes.clear();
+            prefixes.extend(group.iter().map(|&(_, prefix)| prefix));
+            if let Some(route) = table.route(id) {
+                send(route, ip, &prefixes);
+            }
+        }
+    }
+
+    fn pop_announcements(&mut self, table: &mut Originated) -> Vec<((RouteId, Ip), IpNet)> {
+        let mut batch = Vec::with_capacity(self.to_announce.len().min(BATCH_PREFIXES));
+        let (mut attribute_bytes, mut previous) = (0, None);
+        while batch.len() < BATCH_PREFIXES
+            && attribute_bytes < BATCH_ATTRIBUTE_BYTES
+            && let Some(slot) = self.to_announce.pop()
+        {
+            let (prefix, Some(id)) = table.entry(slot) else {
+                continue;
+            };
+            if self.sent.insert(slot) {
+                table.hold(slot);
+            }
+            if previous.replace(id) != Some(id) {
+                attribute_bytes += table.route(id).map_or(0, Route::largest_update);
+            }
+            batch.push(((id, Ip::of(prefix)), prefix));
+        }
+        batch
+    }
+
+    /// Gives the slots back, because the session has ended.
+    pub(crate) fn close(mut self, table: &mut Originated) {
+        while let Some(slot) = self.sent.pop() {
+            table.release(slot);
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Runs BFD sessions on a thread of their own, so that route work never delays a packet.
+//!
+//! The thread takes no lock but its own, which others hold only to start or stop a session.
+
+mod ports;
+mod sessions;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+use std::{io, mem, thread};
+
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use tokio::sync::Notify;
+
+use self::ports::Ports;
+use self::sessions::Sessions;
+use super::failed_to;
+use crate::bfd::{BfdConfig, BfdStatus};
+use crate::engine::BfdPath;
+use crate::{Error, PeerConfig, PeerId};
+
+/// The speaker's end of the BFD thread, which starts when the first peer needs it.
+pub(super) struct Bfd {
+    worker: Option<Arc<Worker>>,
+    on_change: Arc<Notify>,
+    on_idle: Arc<Notify>,
+}
+
+struct Worker {
+    state: Mutex<State>,
+    epoll: Epoll,
+    wake: EventFd,
+}
+
+#[derive(Default)]
+struct State {
+    ports: Ports,
+    sessions: Sessions,
+    /// The latest status of each session that has news. It counts failures, so none is lost.
+    changes: BTreeMap<PeerId, BfdStatus>,
+    released: bool,
+}
+
+impl Bfd {
+    pub(super) fn new(on_change: Arc<Notify>, on_idle: Arc<Notify>) -> Self {
+        Self {
+            worker: None,
+            on_change,
+            on_idle,
+        }
+    }
+
+    /// Binds the ports that these peers need, and no others.
+    pub(super) fn provide<'a>(
+        &mut self,
+        peers: impl Iterator<Item = &'a PeerConfig>,
+    ) -> Result<(), Error> {
+        let wanted = Ports::needed_by(peers);
+        if self.worker.is_none() && !wanted.is_empty() {
+            self.worker = Some(self.spawn().map_err(failed_to("start the BFD thread"))?);
+        }
+        match &self.worker {
+            Some(worker) => worker.lock().ports.bind(&wanted, &worker.epoll),
+            None => Ok(()),
+        }
+    }
+
+    fn spawn(&self) -> io::Result<Arc<Worker>> {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        let wake = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+        // Edge-triggered, so the counter need not be read.
+        epoll.add(
+            &wake,
+            EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0),
+        )?;
+        let worker = Arc::new(Worker {
+            state: Mutex::default(),
+            epoll,
+            wake,
+        });
+        let (own, on_change, on_idle) =
+            (worker.clone(), self.on_change.clone(), self.on_idle.clone());
+        thread::Builder::new()
+            .name("bfd".into())
+            .spawn(move || own.run(&on_change, &on_idle))?;
+        Ok(worker)
+    }
+
+    pub(super) fn start(&self, peer: PeerId, path: BfdPath, config: BfdConfig) {
+        self.change(|state| state.sessions.start(Instant::now(), peer, path, config));
+    }
+
+    pub(super) fn stop(&self, peer: &PeerId) {
+        self.change(|state| {
+            state.sessions.stop(Instant::now(), peer);
+            state.changes.remove(peer);
+        });
+    }
+
+    /// Closes the ports, and lets the thread end once its sessions have taken their leave.
+    pub(super) fn release(&mut self) {
+        self.change(|state| {
+            state.ports = Ports::default();
+            state.released = true;
+        });
+        self.worker = None;
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.worker
+            .as_ref()
+            .is_none_or(|worker| worker.lock().sessions.is_empty())
+    }
+
+    pub(super) fn take_changes(&self) -> BTreeMap<PeerId, BfdStatus> {
+        let take = |worker: &Arc<Worker>| mem::take(&mut worker.lock().changes);
+        self.worker.as_ref().map(take).unwrap_or_default()
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        if let Some(worker) = &self.worker {
+            change(&mut worker.lock());
+            // It fails only if the counter is full, which 2^64 changes would take.
+            let _ = worker.wake.write(1);
+        }
+    }
+}
+
+impl Worker {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("the BFD thread panicked")
+    }
+
+    fn run(&self, on_change: &Notify, on_idle: &Notify) {
+        loop {
+            let mut guard = self.lock();
+            let State {
+                ports,
+                sessions,
+                changes,
+                released,
+            } = &mut *guard;
+            // Packets are read after the clock, so that a stall of ours is not taken for silence.
+            let now = Instant::now();
+            ports.receive(|multihop, envelope, packet| {
+                sessions.handle_packet(Instant::now(), multihop, envelope, packet);
+            });
+            let deadline = sessions.advance(now, changes);
+            let (has_news, idle, released) = (!changes.is_empty(), sessions.is_empty(), *released);
+            drop(guard);
+            if has_news {
+                on_change.notify_one();
+            }
+            if idle {
+                on_idle.notify_waiters();
+            }
+            if idle && released {
+                return;
+            }
+            self.sleep_until(deadline);
+        }
+    }
+
+    fn sleep_until(&self, deadline: Option<Instant>) {
+        let timeout = deadline.map_or(EpollTimeout::NONE, |deadline| {
+            // epoll counts whole milliseconds, and waking early would spin.
+            let left = deadline.saturating_duration_since(Instant::now());
+            let rounded = left + Duration::from_nanos(999_999);
+            rounded.try_into().unwrap_or(EpollTimeout::MAX)
+        });
+        // A signal only ends the wait early.
+        let _ = self.epoll.wait(&mut [EpollEvent::empty()], timeout);
+    }
+}

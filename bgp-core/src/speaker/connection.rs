@@ -1,0 +1,287 @@
+//! The task that moves one connection's bytes.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use socket2::Socket;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::Notify;
+use tokio::task::yield_now;
+use tokio::time::timeout;
+
+use super::host::{interface_name, scope_of};
+use super::shared::{Shared, State};
+use super::{source, tcp};
+use crate::engine::{ConnectionId, Link, Transport};
+
+/// The most that is read before other tasks get a turn.
+const READ_SIZE: usize = 16 * 1024;
+/// How long a closing connection may take to deliver its NOTIFICATION.
+const LINGER: Duration = Duration::from_secs(1);
+/// With more connections than this beyond the engine's, one that closes does not linger.
+const MAX_LINGERING: usize = 128;
+/// How often a session that lacks a next hop looks for new addresses on its interface.
+const ADDRESS_RECHECK: Duration = Duration::from_secs(5);
+
+/// The engine's hold on a connection's task.
+pub(super) struct Control {
+    wake: Arc<Notify>,
+    /// Set once the engine has closed the connection.
+    farewell: Option<Vec<u8>>,
+}
+
+/// Starts the task, which dials unless it is given an `accepted` socket.
+pub(super) fn start(
+    shared: &Arc<Shared>,
+    state: &mut State,
+    id: ConnectionId,
+    transport: Transport,
+    accepted: Option<Socket>,
+) {
+    let wake = Arc::<Notify>::default();
+    state.connections.insert(
+        id,
+        Control {
+            wake: wake.clone(),
+            farewell: None,
+        },
+    );
+    let connection = Connection {
+        shared: shared.clone(),
+        id,
+        wake,
+        transport,
+    };
+    shared.runtime().spawn(connection.run(accepted));
+}
+
+pub(super) fn wake(state: &mut State, id: ConnectionId, farewell: Option<Vec<u8>>) {
+    if let Some(control) = state.connections.get_mut(&id) {
+        control.farewell = farewell.or(control.farewell.take());
+        control.wake.notify_one();
+    }
+}
+
+/// Hands an accepted connection to its peer, or turns it away.
+pub(super) fn admit(
+    shared: &Arc<Shared>,
+    state: &mut State,
+    now: Instant,
+    socket: Socket,
+    remote: SocketAddr,
+) {
+    let Some(local) = socket.local_addr().ok().and_then(|local| local.as_socket()) else {
+        return;
+    };
+    let mut link = Link::new(local.ip(), remote);
+    if let Some(interface) = interface_name(scope_of(remote)) {
+        link = link.interface(interface);
+    }
+    match state.engine.handle_accept(now, &link) {
+        Ok((id, transport)) => start(shared, state, id, transport, Some(socket)),
+        // A courtesy to a stranger, which gets one try and no task.
+        Err(farewell) => tcp::send_last(&socket, &farewell),
+    }
+}
+
+struct Connection {
+    shared: Arc<Shared>,
+    id: ConnectionId,
+    wake: Arc<Notify>,
+    transport: Transport,
+}
+
+impl Connection {
+    async fn run(self, accepted: Option<Socket>) {
+        let opened = tokio::select! {
+            biased;
+            () = self.closed_by_engine() => None,
+            opened = self.open(accepted) => Some(opened),
+        };
+        let outcome = match opened {
+            Some(Ok((stream, link))) => self.serve(stream, link).await,
+            Some(Err(error)) => Err(error),
+            None => Ok(()),
+        };
+        self.shared.with(|state, now| {
+            state
+                .engine
+                .handle_closed(now, self.id, outcome.err().as_ref());
+            state.connections.remove(&self.id);
+        });
+    }
+
+    async fn closed_by_engine(&self) {
+        while self
+            .shared
+            .with(|state, _| self.take_farewell(state))
+            .is_none()
+        {
+            self.wake.notified().await;
+        }
+    }
+
+    fn take_farewell(&self, state: &mut State) -> Option<Vec<u8>> {
+        state.connections.get_mut(&self.id)?.farewell.take()
+    }
+
+    async fn open(&self, accepted: Option<Socket>) -> io::Result<(TcpStream, Link)> {
+        let stream = match accepted {
+            Some(socket) => tcp::adopt(socket, &self.transport)?,
+            None => {
+                let source = source::choose(&self.shared, &self.transport).await?;
+                self.bind(source)?;
+                tcp::dial(source, &self.transport).await?
+            }
+        };
+        let remote = self.transport.remote;
+        let link = describe(&self.shared, stream.local_addr()?, remote).await;
+        Ok((stream, link))
+    }
+
+    fn bind(&self, source: IpAddr) -> io::Result<()> {
+        match self
+            .shared
+            .engine(|engine, now| engine.handle_source(now, self.id, source))
+        {
+            true => Ok(()),
+            // The engine has recorded its own reason.
+            false => Err(ErrorKind::AddrNotAvailable.into()),
+        }
+    }
+
+    /// Returns `Ok` if either side closed the connection in good order.
+    async fn serve(&self, mut stream: TcpStream, link: Link) -> io::Result<()> {
+        self.shared
+            .engine(|engine, now| engine.handle_connected(now, self.id, link));
+        let mut input = Vec::with_capacity(READ_SIZE);
+        let mut output = Vec::new();
+        let mut addresses_read = Instant::now();
+        loop {
+            if let Some(farewell) = self.refill(&mut output) {
+                output.extend(farewell);
+                self.linger(&mut stream, &output).await;
+                return Ok(());
+            }
+            if output.is_empty() && addresses_read.elapsed() > ADDRESS_RECHECK {
+                addresses_read = Instant::now();
+                self.recheck_addresses(&stream)?;
+            }
+            tokio::select! {
+                () = self.wake.notified() => continue,
+                ready = stream.readable() => {
+                    ready?;
+                    if !self.read(&stream, &mut input)? {
+                        return Ok(());
+                    }
+                }
+                ready = stream.writable(), if !output.is_empty() => {
+                    if let Err(error) = ready.and_then(|()| write(&stream, &mut output)) {
+                        // The peer may have said why before it closed.
+                        let _ = self.read(&stream, &mut input);
+                        return Err(error);
+                    }
+                }
+            }
+            yield_now().await;
+        }
+    }
+
+    /// Encodes more only once all else is written. Returns the last bytes, if it is time to close.
+    fn refill(&self, output: &mut Vec<u8>) -> Option<Vec<u8>> {
+        self.shared.with(|state, now| {
+            if output.is_empty() && !state.engine.poll_transmit(now, self.id, output) {
+                output.shrink_to(256);
+            }
+            self.take_farewell(state)
+        })
+    }
+
+    /// Returns whether the connection is still open.
+    fn read(&self, stream: &TcpStream, input: &mut Vec<u8>) -> io::Result<bool> {
+        input.clear();
+        match stream.try_read_buf(input) {
+            Ok(0) => return Ok(false),
+            Ok(_) => self
+                .shared
+                .engine(|engine, now| engine.handle_bytes(now, self.id, input)),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(error) => return Err(error),
+        }
+        Ok(true)
+    }
+
+    /// An address may come after the session, as one from SLAAC or DHCP does.
+    fn recheck_addresses(&self, stream: &TcpStream) -> io::Result<()> {
+        if !self
+            .shared
+            .engine(|engine, _| engine.lacks_next_hop(self.id))
+        {
+            return Ok(());
+        }
+        let (local, remote) = (stream.local_addr()?, self.transport.remote);
+        let (shared, id) = (self.shared.clone(), self.id);
+        tokio::spawn(async move {
+            let link = describe(&shared, local, remote).await;
+            shared.engine(|engine, now| engine.handle_link(now, id, link));
+        });
+        Ok(())
+    }
+
+    /// Closing with unread input sends a reset, which can overtake the NOTIFICATION. So this reads
+    /// on until the peer closes too.
+    async fn linger(&self, stream: &mut TcpStream, output: &[u8]) {
+        let lingering = self.shared.with(|state, _| {
+            state
+                .connections
+                .len()
+                .saturating_sub(state.engine.connection_count())
+        });
+        let patience = if lingering > MAX_LINGERING {
+            Duration::ZERO
+        } else {
+            LINGER
+        };
+        let close = async {
+            stream.write_all(output).await?;
+            stream.shutdown().await?;
+            let mut input = Vec::with_capacity(READ_SIZE);
+            stream.read_buf(&mut input).await?;
+            self.shared
+                .engine(|engine, now| engine.handle_bytes(now, self.id, &input));
+            tokio::io::copy(stream, &mut tokio::io::sink()).await
+        };
+        // The session is over whether or not this works.
+        let _ = timeout(patience, close).await;
+    }
+}
+
+fn write(stream: &TcpStream, output: &mut Vec<u8>) -> io::Result<()> {
+    match stream.try_write(output) {
+        Ok(written) => drop(output.drain(..written)),
+        Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+        Err(error) => return Err(error),
+    }
+    Ok(())
+}
+
+async fn describe(shared: &Shared, local: SocketAddr, remote: SocketAddr) -> Link {
+    let link = Link::new(local.ip(), remote);
+    // A sandbox may forbid netlink. The session's own address is next hop enough then.
+    let host = match shared.host().await {
+        Ok(host) => host,
+        Err(error) => {
+            tracing::debug!("cannot list the host's addresses: {error}");
+            return link;
+        }
+    };
+    match host.interface_with(local.ip().to_canonical(), scope_of(local)) {
+        Some(interface) => link
+            .interface(&interface.name)
+            .addresses(interface.addresses.clone()),
+        None => link,
+    }
+}
