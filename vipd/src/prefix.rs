@@ -6,6 +6,9 @@ use ipnet::IpNet;
 
 use crate::text::quoted;
 
+/// The prefix that sorts before all others.
+pub const FIRST: IpNet = IpNet::new_assert(IpAddr::V4(std::net::Ipv4Addr::UNSPECIFIED), 0);
+
 /// Reads a prefix, or an address as its /32 or /128.
 pub fn parse(text: &str) -> Result<IpNet, String> {
     let text = text.trim();
@@ -32,11 +35,10 @@ pub fn parse(text: &str) -> Result<IpNet, String> {
 
 /// Refuses what no router would take as a unicast route.
 pub fn check_routable(prefix: IpNet) -> Result<(), String> {
-    let is_default = prefix.prefix_len() == 0;
     let kind = match prefix.addr() {
         address if address.is_multicast() => "multicast",
         address if address.is_loopback() => "loopback",
-        address if address.is_unspecified() && is_host(prefix) && !is_default => "unspecified",
+        address if address.is_unspecified() && is_host(prefix) => "unspecified",
         IpAddr::V4(address) if address.is_broadcast() => "broadcast",
         IpAddr::V6(address) if address.is_unicast_link_local() => "link-local",
         IpAddr::V6(address) if address.to_ipv4_mapped().is_some() => "IPv4-mapped",
@@ -45,9 +47,26 @@ pub fn check_routable(prefix: IpNet) -> Result<(), String> {
     Err(format!("{prefix} cannot be announced: it is {kind}"))
 }
 
+/// Whether the prefix is a default route, or so short that a few like it make one.
+pub fn is_like_default(prefix: IpNet) -> bool {
+    prefix.prefix_len() < 8
+}
+
 /// Whether the prefix is one address.
 pub fn is_host(prefix: IpNet) -> bool {
     prefix.prefix_len() == prefix.max_prefix_len()
+}
+
+/// Those of `prefixes` that are also in the sorted `others`.
+pub fn common(prefixes: &[IpNet], others: &[IpNet]) -> Vec<IpNet> {
+    let is_shared = |prefix: &IpNet| others.binary_search(prefix).is_ok();
+    prefixes.iter().copied().filter(is_shared).collect()
+}
+
+/// Those of `prefixes` that are not in the sorted `others`.
+pub fn without(prefixes: &[IpNet], others: &[IpNet]) -> Vec<IpNet> {
+    let is_apart = |prefix: &IpNet| others.binary_search(prefix).is_err();
+    prefixes.iter().copied().filter(is_apart).collect()
 }
 
 #[cfg(test)]

@@ -2,6 +2,25 @@
 
 use std::{borrow::Cow, error::Error, fmt::Write};
 
+/// A file's text: UTF-8, or UTF-16 with a byte order mark. The mark is dropped.
+pub fn decode(mut bytes: Vec<u8>) -> Result<String, String> {
+    let from_utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).map_err(|_| "it is not valid UTF-16 text".to_owned())
+    };
+    match &bytes[..] {
+        [0xff, 0xfe, rest @ ..] => return from_utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => return from_utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, ..] => drop(bytes.drain(..3)),
+        _ => {}
+    }
+    String::from_utf8(bytes).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = 1 + valid.iter().filter(|&&byte| byte == b'\n').count();
+        format!("line {line} is not UTF-8 text: save the file as UTF-8")
+    })
+}
+
 /// Escapes whatever a terminal or a log reader would obey instead of show.
 pub fn printable(text: &str) -> Cow<'_, str> {
     // The second group reorders or hides the text around it.

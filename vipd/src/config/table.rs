@@ -4,6 +4,7 @@ use std::{
     fmt, io,
     ops::Range,
     path::{Path, PathBuf},
+    sync::LazyLock,
 };
 
 use toml::{
@@ -161,6 +162,28 @@ impl<'a> Table<'a> {
         items.map(|item| self.convert(key, item)).collect()
     }
 
+    /// A list whose absence means "all", so that an empty one is likely a mistake.
+    pub fn nonempty_list<T: FromValue>(&self, key: &str) -> Result<Vec<T>, ConfigError> {
+        if self.has(key) && self.items(key).is_empty() {
+            return Err(self.error(key, "list at least one, or leave the key out for all"));
+        }
+        self.list(key)
+    }
+
+    /// A list whose items are each a plain value or a table.
+    pub fn short_or_long<S: FromValue, T>(
+        &self,
+        key: &str,
+        short: impl Fn(S) -> T,
+        long: impl Fn(&Self) -> Result<T, ConfigError>,
+    ) -> Result<Vec<T>, ConfigError> {
+        let read = |item: &'a Spanned<DeValue<'a>>| match item.get_ref() {
+            DeValue::Table(_) => long(&self.child(key, item)?),
+            _ => self.convert(key, item).map(&short),
+        };
+        self.items(key).iter().map(read).collect()
+    }
+
     /// Whether the key holds a table, for keys that have a short and a long form.
     pub fn is_table(&self, key: &str) -> bool {
         (self.entries.get(key)).is_some_and(|value| value.get_ref().is_table())
@@ -171,8 +194,22 @@ impl<'a> Table<'a> {
         value.map(|value| self.child(key, value)).transpose()
     }
 
+    /// A table whose keys all have defaults.
+    pub fn table_or_empty(&self, key: &str) -> Result<Self, ConfigError> {
+        static EMPTY: LazyLock<DeTable<'static>> = LazyLock::new(DeTable::new);
+        Ok(self.table(key)?.unwrap_or_else(|| Self {
+            source: self.source,
+            name: self.full_name(key),
+            start: self.start,
+            entries: &EMPTY,
+        }))
+    }
+
     /// The tables of `[[key]]`.
-    pub fn tables(&self, key: &str) -> Result<Vec<Self>, ConfigError> {
+    pub fn tables_up_to(&self, key: &str, limit: usize) -> Result<Vec<Self>, ConfigError> {
+        if self.items(key).len() > limit {
+            return Err(self.item_error(key, limit, format!("at most {limit} are allowed")));
+        }
         let items = self.items(key).iter();
         items.map(|item| self.child(key, item)).collect()
     }

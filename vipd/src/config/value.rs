@@ -5,10 +5,12 @@ use std::{
     time::Duration,
 };
 
+use bgp_core::{PrefixRange, SpeakerConfig};
 use ipnet::IpNet;
 use toml::de::DeValue;
 
 use crate::{
+    attributes::AnyCommunity,
     name::{Interface, Name},
     prefix,
     text::quoted,
@@ -130,5 +132,33 @@ impl FromValue for Name {
 impl FromValue for Interface {
     fn from_value(value: &DeValue<'_>) -> Result<Self, String> {
         text(value, "an interface's name")?.parse()
+    }
+}
+
+impl FromValue for AnyCommunity {
+    fn from_value(value: &DeValue<'_>) -> Result<Self, String> {
+        text(value, "a community in quotes")?.parse()
+    }
+}
+
+impl FromValue for PrefixRange {
+    fn from_value(value: &DeValue<'_>) -> Result<Self, String> {
+        let text = text(value, "a prefix")?;
+        match text.parse::<IpAddr>() {
+            Ok(address) => Ok(IpNet::from(address).into()),
+            Err(_) => text.parse().map_err(|error| format!("{error}")),
+        }
+    }
+}
+
+/// An AS number that may be used.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Asn(pub u32);
+
+impl FromValue for Asn {
+    fn from_value(value: &DeValue<'_>) -> Result<Self, String> {
+        let asn = u32::from_value(value)?;
+        let checked = SpeakerConfig::new(asn).validate();
+        checked.map(|()| Self(asn)).map_err(|e| e.to_string())
     }
 }

@@ -58,7 +58,10 @@ pub(super) async fn drain(
     wait: bool,
 ) -> Result {
     let (name, subject) = drain_target(vip.as_ref());
-    let request = v1::DrainRequest { vip: name };
+    let request = v1::DrainRequest {
+        vip: name,
+        ..Default::default()
+    };
     daemon.call(async |vipd| vipd.drain(request).await).await?;
     if !wait {
         return out.done(&format!("draining {subject}"), &json!({}));
@@ -88,7 +91,10 @@ async fn is_withdrawn(daemon: &Daemon, name: Option<&Name>) -> Result<bool> {
 
 pub(super) async fn undrain(daemon: &Daemon, out: &mut Output, vip: Option<Name>) -> Result {
     let (name, subject) = drain_target(vip.as_ref());
-    let request = v1::UndrainRequest { vip: name };
+    let request = v1::UndrainRequest {
+        vip: name,
+        ..Default::default()
+    };
     (daemon.call(async |vipd| vipd.undrain(request).await)).await?;
 
     // The node's drain and a VIP's are separate, which is easily forgotten.

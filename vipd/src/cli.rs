@@ -1,0 +1,84 @@
+//! The command line of `vipd`.
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use clap::{Parser, Subcommand};
+
+use crate::{
+    config::Config,
+    daemon::{self, Failure},
+    text::{count, printable},
+};
+
+pub const DEFAULT_CONFIG: &str = "/etc/vipd/vipd.toml";
+
+/// Announces anycast VIPs over BGP while the services behind them are healthy
+#[derive(Debug, Parser)]
+#[command(name = "vipd", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run the daemon. SIGHUP reloads the config; SIGTERM withdraws and exits
+    Run(daemon::Options),
+    /// Check a config file, and start nothing
+    Check {
+        /// The config file
+        #[arg(short, long, value_name = "FILE", default_value = DEFAULT_CONFIG)]
+        config: PathBuf,
+        /// Also require that exactly one [[domain]] fits this node, if the file has any
+        #[arg(long)]
+        this_node: bool,
+    },
+}
+
+pub fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Run(options) => daemon::run(options),
+        Command::Check { config, this_node } => check(&config, this_node),
+    };
+    let Err(failure) = result else {
+        return ExitCode::SUCCESS;
+    };
+    complain("error", &failure.to_string());
+    match failure {
+        Failure::Config(_) => ExitCode::from(2),
+        Failure::Other(_) => ExitCode::FAILURE,
+    }
+}
+
+fn check(path: &std::path::Path, this_node: bool) -> Result<(), Failure> {
+    let config = Config::load(path)?;
+    for warning in config.warnings() {
+        complain("warning", &warning);
+    }
+    let mut summary = format!(
+        "{}, {}",
+        count(config.all_peers().count(), "peer"),
+        count(config.vips.len(), "VIP")
+    );
+    // A file is often checked on a machine that it is not meant for.
+    match daemon::check(config, path).map(|settings| settings.domain) {
+        Ok(Some(domain)) => summary += &format!("; this node is in domain {domain}"),
+        Ok(None) => {}
+        Err(failure) if this_node => return Err(failure),
+        Err(failure) => complain("warning", &failure.to_string()),
+    }
+    let _ = writeln!(
+        io::stdout(),
+        "{} is valid: {summary}",
+        printable(&path.to_string_lossy())
+    );
+    Ok(())
+}
+
+fn complain(severity: &str, text: &str) {
+    let _ = writeln!(io::stderr(), "{severity}: {}", printable(text));
+}

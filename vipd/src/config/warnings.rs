@@ -1,0 +1,59 @@
+//! What is allowed in a config, but probably not meant.
+
+use super::{
+    Config,
+    vip::{Vip, WhenDown},
+};
+use crate::{host::Protocol, intent::MAX_PENALTY};
+
+impl Config {
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.all_peers().next().is_none() {
+            warnings.push("there is no [[peer]], so nothing will be announced".to_owned());
+        }
+        for peer in self.all_peers() {
+            if peer.hold_time.as_secs() == 0 && peer.bfd.is_none() {
+                warnings.push(format!(
+                    "peer {} has neither a hold time nor BFD, so it keeps the routes of a node that dies",
+                    peer.id
+                ));
+            }
+        }
+        if self.router_id.is_some() && !self.domains.is_empty() {
+            warnings.push(
+                "router-id is set in a file with domains: nodes that share the file would share the ID".to_owned(),
+            );
+        }
+        for vip in &self.vips {
+            self.warn_of_vip(vip, &mut warnings);
+        }
+        warnings
+    }
+
+    fn warn_of_vip(&self, vip: &Vip, warnings: &mut Vec<String>) {
+        let name = &vip.name;
+        let forwards = self.host.handoff.is_some() || !vip.balances.is_empty();
+        if vip.when_down == WhenDown::LastResort && self.host.manage && !forwards {
+            warnings.push(format!(
+                "VIP {name} is a last resort with neither [[vip.balance]] nor [handoff]: while it is down \
+                 here, this node's own clients cannot reach it on another node"
+            ));
+        }
+        let can_worsen = !vip.probes.is_empty() || !vip.balances.is_empty();
+        if can_worsen && (vip.attributes.local_pref).is_some_and(|pref| pref < MAX_PENALTY.into()) {
+            warnings.push(format!(
+                "VIP {name} has a local-pref below {MAX_PENALTY}, so iBGP peers cannot tell all its states apart"
+            ));
+        }
+        for balance in &vip.balances {
+            if balance.protocol != Protocol::Tcp && balance.probes.is_none() {
+                warnings.push(format!(
+                    "the backends of VIP {name}, port {}, are checked by a TCP connect, which they may not \
+                     answer: add a [[vip.balance.probe]], or probe = [] for none",
+                    balance.port
+                ));
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! From the verdicts of probes and backends to a VIP's health.
+
+use super::{backends::Pool, verdicts::Verdicts};
+use crate::config::vip::Vip;
+
+/// Ordered, so that `max` picks the worst.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Health {
+    Up,
+    Degraded,
+    Down,
+}
+
+/// What is wrong with a VIP, and what is not known yet.
+#[derive(Debug, Default)]
+pub(super) struct Findings {
+    faults: Vec<(Health, String)>,
+    awaited: Vec<String>,
+}
+
+impl Findings {
+    pub(super) fn gather(vip: &Vip, pools: &[Pool], verdicts: &Verdicts) -> Self {
+        let mut findings = Self::default();
+        for probe in &vip.probes {
+            let effect = if probe.only_degrades {
+                Health::Degraded
+            } else {
+                Health::Down
+            };
+            match verdicts.outcome(&probe.probe) {
+                Some(Ok(())) => {}
+                Some(Err(error)) => {
+                    findings.add(effect, format!("probe {} fails: {error}", probe.name))
+                }
+                None => findings
+                    .awaited
+                    .push(format!("probe {} has no verdict yet", probe.name)),
+            }
+        }
+        findings.judge_pools(vip, pools);
+        findings
+    }
+
+    /// While any port has a backend, the VIP is of use to someone.
+    fn judge_pools(&mut self, vip: &Vip, pools: &[Pool]) {
+        let mut unserved = Vec::new();
+        let mut may_serve = false;
+        for (pool, ipv4) in pools
+            .iter()
+            .flat_map(|pool| vip.families().map(move |ipv4| (pool, ipv4)))
+        {
+            let family = if ipv4 { "IPv4" } else { "IPv6" };
+            let serves = pool.serves(ipv4);
+            may_serve |= serves != Some(false);
+            match serves {
+                Some(true) => {}
+                Some(false) => unserved.push(format!(
+                    "port {} has no healthy {family} backend",
+                    pool.port
+                )),
+                None => self.awaited.push(format!(
+                    "the {family} backends of port {} have no verdict yet",
+                    pool.port
+                )),
+            }
+        }
+        let effect = if may_serve {
+            Health::Degraded
+        } else {
+            Health::Down
+        };
+        for reason in unserved {
+            self.add(effect, reason);
+        }
+    }
+
+    pub(super) fn add(&mut self, effect: Health, reason: String) {
+        self.faults.push((effect, reason));
+    }
+
+    /// The health that is certain; `None` while a missing verdict could still make it worse.
+    pub(super) fn health(&self) -> Option<Health> {
+        let worst = self.worst();
+        (worst == Health::Down || self.awaited.is_empty()).then_some(worst)
+    }
+
+    pub(super) fn worst(&self) -> Health {
+        self.faults
+            .iter()
+            .map(|fault| fault.0)
+            .max()
+            .unwrap_or(Health::Up)
+    }
+
+    /// The gravest first.
+    pub(super) fn into_reasons(mut self) -> Vec<String> {
+        self.faults.sort_by_key(|fault| std::cmp::Reverse(fault.0));
+        self.faults
+            .into_iter()
+            .map(|fault| fault.1)
+            .chain(self.awaited)
+            .collect()
+    }
+}

@@ -1,0 +1,173 @@
+//! The log on standard error. Nothing ever waits for it, and it cannot grow without bound.
+
+use std::{
+    io::{self, Write},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+        mpsc::{self, Receiver, SyncSender},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use toml::de::DeValue;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{Layer, Registry, filter::Targets, layer::SubscriberExt, reload};
+
+use crate::config::value::{self, FromValue};
+
+const QUEUED_LINES: usize = 1024;
+
+/// In each window at most this many lines are written.
+const WINDOW: (Duration, u32) = (Duration::from_secs(10), 2000);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct LogConfig {
+    pub format: Format,
+    pub level: Level,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Level {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
+/// The handle to the process's log.
+#[derive(Debug, Clone)]
+pub struct Log {
+    queue: Queue,
+    filter: reload::Handle<Targets, Registry>,
+}
+
+impl Log {
+    pub fn start(config: LogConfig) -> io::Result<Self> {
+        let (lines, receiver) = mpsc::sync_channel(QUEUED_LINES);
+        let queue = Queue {
+            lines,
+            dropped: Arc::default(),
+        };
+        let dropped = queue.dropped.clone();
+        thread::Builder::new()
+            .name("log".to_owned())
+            .spawn(move || write_lines(&receiver, &dropped))?;
+
+        let writer = queue.clone();
+        let layer = tracing_subscriber::fmt::layer()
+            .with_target(false)
+            .with_writer(move || writer.clone());
+        let layer = match config.format {
+            Format::Text => layer.boxed(),
+            Format::Json => layer.json().flatten_event(true).boxed(),
+        };
+        let (filter_layer, filter) = reload::Layer::new(targets(config.level));
+        let subscriber = Registry::default().with(filter_layer).with(layer);
+        tracing::subscriber::set_global_default(subscriber).map_err(io::Error::other)?;
+        Ok(Self { queue, filter })
+    }
+
+    pub fn set_level(&self, level: Level) {
+        // It only fails once the subscriber is gone, and that lasts as long as the process.
+        let _ = self.filter.reload(targets(level));
+    }
+
+    /// Waits for the queued lines to be written, but not for long: standard error may be blocked.
+    pub fn flush(&self) {
+        let (done, written) = mpsc::channel();
+        if self.queue.lines.try_send(Entry::Flush(done)).is_ok() {
+            let _ = written.recv_timeout(Duration::from_millis(500));
+        }
+    }
+}
+
+/// The debug output of libraries is left out, because it can hold HTTP headers.
+fn targets(level: Level) -> Targets {
+    let level = match level {
+        Level::Error => LevelFilter::ERROR,
+        Level::Warn => LevelFilter::WARN,
+        Level::Info => LevelFilter::INFO,
+        Level::Debug => LevelFilter::DEBUG,
+    };
+    Targets::new().with_targets([("vipd", level), ("bgp_core", level)])
+}
+
+enum Entry {
+    Line(Vec<u8>),
+    Flush(mpsc::Sender<()>),
+}
+
+#[derive(Debug, Clone)]
+struct Queue {
+    lines: SyncSender<Entry>,
+    dropped: Arc<AtomicU64>,
+}
+
+impl Write for Queue {
+    /// The formatter hands over each line whole.
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        if self.lines.try_send(Entry::Line(line.to_vec())).is_err() {
+            self.dropped.fetch_add(1, Ordering::Relaxed);
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn write_lines(entries: &Receiver<Entry>, dropped: &AtomicU64) {
+    let (window, limit) = WINDOW;
+    let (mut window_start, mut written) = (Instant::now(), 0);
+    for entry in entries {
+        let line = match entry {
+            Entry::Line(line) => line,
+            Entry::Flush(done) => {
+                let _ = done.send(());
+                continue;
+            }
+        };
+        if window_start.elapsed() >= window {
+            (window_start, written) = (Instant::now(), 0);
+            if let lines @ 1.. = dropped.swap(0, Ordering::Relaxed) {
+                tracing::warn!(
+                    "{lines} log lines were dropped: they came too fast, or the log was blocked"
+                );
+            }
+        }
+        if written < limit && io::stderr().write_all(&line).is_ok() {
+            written += 1;
+        } else {
+            dropped.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+}
+
+impl FromValue for Format {
+    fn from_value(value: &DeValue<'_>) -> Result<Self, String> {
+        value::word(value, &[("text", Self::Text), ("json", Self::Json)])
+    }
+}
+
+impl FromValue for Level {
+    fn from_value(value: &DeValue<'_>) -> Result<Self, String> {
+        let levels = [
+            ("error", Self::Error),
+            ("warn", Self::Warn),
+            ("info", Self::Info),
+            ("debug", Self::Debug),
+        ];
+        value::word(value, &levels)
+    }
+}

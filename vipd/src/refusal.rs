@@ -1,0 +1,50 @@
+//! Why the daemon did not do what a client asked.
+
+/// Each kind maps to one gRPC code. The text is for people.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// The request is wrong in itself.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    /// The config does not let this client do that.
+    #[error("{0}")]
+    Forbidden(String),
+    /// The request does not fit the way things are.
+    #[error("{0}")]
+    Conflict(String),
+    /// A limit was reached.
+    #[error("{0}")]
+    Exhausted(String),
+    /// The state file could not be written.
+    #[error("{0}")]
+    NotSaved(String),
+    #[error("vipd is stopping")]
+    Stopping,
+}
+
+impl From<bgp_core::Error> for Refusal {
+    fn from(error: bgp_core::Error) -> Self {
+        match error {
+            bgp_core::Error::Stopped => Self::Stopping,
+            bgp_core::Error::UnknownPeer(_) => Self::NotFound(error.to_string()),
+            _ => Self::Conflict(error.to_string()),
+        }
+    }
+}
+
+impl From<Refusal> for tonic::Status {
+    fn from(refusal: Refusal) -> Self {
+        let code = match refusal {
+            Refusal::Invalid(_) => tonic::Code::InvalidArgument,
+            Refusal::NotFound(_) => tonic::Code::NotFound,
+            Refusal::Forbidden(_) => tonic::Code::PermissionDenied,
+            Refusal::Conflict(_) => tonic::Code::FailedPrecondition,
+            Refusal::Exhausted(_) => tonic::Code::ResourceExhausted,
+            Refusal::NotSaved(_) => tonic::Code::Internal,
+            Refusal::Stopping => tonic::Code::Unavailable,
+        };
+        Self::new(code, refusal.to_string())
+    }
+}

@@ -1,0 +1,57 @@
+//! What survives a restart and a crash.
+
+pub mod format;
+mod store;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use ipnet::IpNet;
+
+pub use self::store::Store;
+use crate::{
+    intent::{Batch, Drains, Routes},
+    name::Name,
+};
+
+/// Cheap to clone and to compare, however many routes it holds.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct State {
+    pub drains: Drains,
+    pub disabled_peers: BTreeSet<String>,
+    /// The owners that a graceful restart waits for.
+    pub leaseholders: BTreeSet<Name>,
+    /// Those without a lease.
+    pub routes: BTreeMap<Name, Arc<Routes>>,
+}
+
+impl State {
+    pub fn record(&mut self, batch: &Batch) {
+        if batch.replace {
+            self.routes.remove(&batch.owner);
+        }
+        if batch.ttl.is_some() {
+            // A route that is given a lease must not come back without one.
+            self.forget(&batch.owner, batch.routes.keys());
+        } else if !batch.routes.is_empty() {
+            let routes = self.routes.entry(batch.owner.clone()).or_default();
+            Arc::make_mut(routes).extend(batch.routes.clone());
+        }
+    }
+
+    pub fn forget<'a>(&mut self, owner: &Name, prefixes: impl IntoIterator<Item = &'a IpNet>) {
+        let Some(routes) = self.routes.get_mut(owner) else {
+            return;
+        };
+        for prefix in prefixes {
+            if routes.contains_key(prefix) {
+                Arc::make_mut(routes).remove(prefix);
+            }
+        }
+        if routes.is_empty() {
+            self.routes.remove(owner);
+        }
+    }
+}
