@@ -1,6 +1,7 @@
 //! The intent in simulated time, with a speaker and a host that only remember what they were told.
 
 mod owners;
+mod routers;
 mod simulation;
 mod vips;
 
