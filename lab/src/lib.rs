@@ -28,6 +28,7 @@
 #![warn(missing_docs)]
 
 mod host;
+mod kube;
 mod lab;
 mod network;
 mod process;
@@ -38,6 +39,7 @@ mod vipd;
 mod wait;
 
 pub use host::Host;
+pub use kube::{ControlPlane, Kube};
 pub use lab::Lab;
 pub use network::{Connection, Port, Switch, link};
 pub use process::{Output, Process};
