@@ -23,7 +23,7 @@ pub struct Route {
     /// Communities of all three kinds: `64512:100`, `rt:64512:1` and `1:2:3`. The well-known ones
     /// are numbers too.
     pub communities: BTreeSet<String>,
-    /// The link bandwidth community, in bytes a second. OpenBGPD does not keep it.
+    /// The link bandwidth community, in bytes a second. OpenBGPD does not show it.
     pub link_bandwidth: Option<u64>,
 }
 

@@ -154,7 +154,11 @@ fn parse_path(prefix: IpNet, heading: &str, details: &[&str]) -> Route {
 
 fn add_community(route: &mut Route, community: &str) {
     // BIRD 2 has no name for link bandwidth, and prints the bits of the float as an integer.
-    match community.strip_prefix("unknown0x4004:").map(numbers) {
+    let mut types = ["unknown0x4:", "unknown0x4004:"].into_iter();
+    match types
+        .find_map(|name| community.strip_prefix(name))
+        .map(numbers)
+    {
         Some(fields) => route.link_bandwidth = Some(f32::from_bits(fields[1]) as u64),
         None => route.add_community(community),
     }

@@ -60,10 +60,10 @@ impl RouterConfig {
 
     /// Fails, rather than let a test pass without a setting that the driver cannot express.
     pub(super) fn assert_basic(&self, router: &str) {
-        let basic = |n: &Neighbor| n.interface.is_none() && !n.extended_next_hop;
+        let basic = |n: &Neighbor| n.interface.is_none();
         assert!(
             self.graceful_restart.is_none() && self.neighbors.iter().all(basic),
-            "the {router} driver has no interfaces, extended next hops or graceful restart"
+            "the {router} driver has no interfaces or graceful restart"
         );
     }
 }
@@ -149,7 +149,8 @@ impl Neighbor {
         self
     }
 
-    /// Offers IPv6 next hops for IPv4 routes (RFC 8950). For BIRD and FRR.
+    /// Offers IPv6 next hops for IPv4 routes (RFC 8950). For BIRD and FRR; over IPv6, GoBGP always
+    /// does.
     pub fn extended_next_hop(mut self) -> Self {
         self.extended_next_hop = true;
         self

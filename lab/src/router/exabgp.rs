@@ -64,6 +64,10 @@ fn render(host: &Host, config: &RouterConfig) -> String {
 }
 
 fn session(host: &Host, config: &RouterConfig, n: &Neighbor) -> impl Iterator<Item = String> {
+    assert!(
+        !n.extended_next_hop,
+        "the ExaBGP driver has no extended next hops"
+    );
     let families = n.families.iter();
     let routes = families
         .clone()
@@ -167,7 +171,7 @@ fn read_attributes(route: &mut Route, attributes: &Value) {
     }
     for extended in elements(&attributes["extended-community"]) {
         match extended["value"].as_u64().expect("eight bytes") {
-            bits if bits >> 48 == 0x4004 => {
+            bits if matches!(bits >> 48, 0x0004 | 0x4004) => {
                 route.link_bandwidth = Some(f32::from_bits(bits as u32) as u64);
             }
             _ => route.add_community(text(&extended["string"])),

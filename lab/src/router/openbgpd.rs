@@ -51,6 +51,7 @@ fn render(config: &RouterConfig) -> String {
 }
 
 fn session(n: &Neighbor) -> impl Iterator<Item = String> {
+    assert!(!n.extended_next_hop, "OpenBGPD 7 has no extended next hops");
     let announce = |family, name| {
         let on = n.families.contains(&family);
         format!("announce {name} {}", if on { "unicast" } else { "none" })

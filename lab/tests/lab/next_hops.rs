@@ -6,8 +6,8 @@ use lab::{Kind, Neighbor, Route, RouterConfig, Vipd, ip, link, net};
 
 use crate::rack::*;
 
-against!(every router: ipv4_vip_on_an_ipv6_session_gets_an_ipv4_next_hop);
-against!([bird, frr]: ipv4_vip_gets_an_ipv6_next_hop_where_that_is_agreed);
+against!([bird, frr, openbgpd, exabgp]: ipv4_vip_on_an_ipv6_session_gets_an_ipv4_next_hop);
+against!([bird, frr, gobgp]: ipv4_vip_gets_an_ipv6_next_hop_where_that_is_agreed);
 
 /// <https://github.com/cilium/cilium/issues/29951>
 fn ipv4_vip_on_an_ipv6_session_gets_an_ipv4_next_hop(kind: Kind) {
@@ -49,11 +49,20 @@ fn ipv4_vip_with_no_usable_next_hop_is_held_back() {
 fn third_party_next_hop_of_a_vip_outranks_that_of_the_peer() {
     let rack = Rack::new();
     let router = rack.router(Kind::Bird, node(NODE_V4).dual_stack());
-    let config = config(TOR_V4, "next-hop = ['192.0.2.50', '2001:db8::50']");
-    let _vipd = Vipd::start(&rack.node, &(config + "next-hop = ['192.0.2.60']"));
+    let _vipd = rack.vipd(
+        TOR_V4,
+        "next-hop = ['192.0.2.50', '2001:db8::50']
+         [[vip]]
+         name = 'elsewhere'
+         addresses = ['198.51.100.20']
+         next-hop = ['192.0.2.60']",
+    );
 
-    let routes = router.await_table(&VIPS);
-    assert_eq!(next_hops(&routes), [ip("192.0.2.60"), ip("2001:db8::50")]);
+    let routes = router.await_table(&[VIP_V4, "198.51.100.20/32", VIP_V6]);
+    assert_eq!(
+        next_hops(&routes),
+        ["192.0.2.50", "192.0.2.60", "2001:db8::50"].map(ip)
+    );
 }
 
 /// <https://github.com/metallb/metallb/issues/182>
@@ -123,7 +132,7 @@ fn vip_is_never_the_source_or_the_next_hop() {
     let router = tor()
         .neighbor(node(NODE_V4).dual_stack())
         .neighbor(node(NODE_V6).dual_stack())
-        .start(Kind::GoBgp, &rack.tor);
+        .start(Kind::OpenBgpd, &rack.tor);
     let _vipd = Vipd::start(
         &rack.node,
         &format!(
