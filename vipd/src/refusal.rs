@@ -20,6 +20,8 @@ pub enum Refusal {
     /// The state file could not be written.
     #[error("{0}")]
     NotSaved(String),
+    #[error("[api.tcp] has changed since this client connected: connect again")]
+    Outdated,
     #[error("vipd is stopping")]
     Stopping,
 }
@@ -43,7 +45,7 @@ impl From<Refusal> for tonic::Status {
             Refusal::Conflict(_) => tonic::Code::FailedPrecondition,
             Refusal::Exhausted(_) => tonic::Code::ResourceExhausted,
             Refusal::NotSaved(_) => tonic::Code::Internal,
-            Refusal::Stopping => tonic::Code::Unavailable,
+            Refusal::Outdated | Refusal::Stopping => tonic::Code::Unavailable,
         };
         Self::new(code, refusal.to_string())
     }

@@ -71,7 +71,7 @@ impl Listeners {
         let (unix, socket) = self.unix;
         let local = server.clone();
         tokio::spawn(accept_all(unix, move |stream| {
-            local.clone().serve_grpc(stream, Access::ReadWrite, None)
+            local.clone().serve_grpc(stream, Access::Writer, None)
         }));
         if let Some(listener) = self.tcp {
             tokio::spawn(accept_all(listener, move |stream| {

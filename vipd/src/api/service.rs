@@ -5,7 +5,7 @@ use tokio::sync::broadcast::error::RecvError;
 use tonic::{Request, Response, Status, codegen::BoxStream};
 use vipd_proto::v1::{self, vipd_server::Vipd};
 
-use super::{requests, routes, views};
+use super::{MutualTls, requests, routes, views};
 use crate::{
     daemon::{Daemon, Push},
     events::Event,
@@ -19,10 +19,11 @@ pub(super) struct Service {
     pub(super) access: Access,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Access {
-    ReadOnly,
-    ReadWrite,
+    Reader,
+    Writer,
+    /// For as long as these are the settings in force.
+    WriterUnder(MutualTls),
 }
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -30,9 +31,13 @@ type Answer<T> = Result<Response<T>, Status>;
 impl Service {
     /// The daemon, for a call that changes something.
     fn writer(&self) -> Result<&Daemon, Refusal> {
-        match self.access {
-            Access::ReadWrite => Ok(&self.daemon),
-            Access::ReadOnly => Err(Refusal::Forbidden(
+        match &self.access {
+            Access::Writer => Ok(&self.daemon),
+            Access::WriterUnder(tls) => match &self.daemon.settings().config.api.tcp {
+                Some(tcp) if tcp.tls == *tls => Ok(&self.daemon),
+                _ => Err(Refusal::Outdated),
+            },
+            Access::Reader => Err(Refusal::Forbidden(
                 "this client may only read: no name in its certificate is among the writers of [api.tcp]".to_owned(),
             )),
         }

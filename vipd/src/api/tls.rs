@@ -81,9 +81,9 @@ impl MutualTls {
         Ok((
             stream,
             if is_writer {
-                Access::ReadWrite
+                Access::WriterUnder(self.clone())
             } else {
-                Access::ReadOnly
+                Access::Reader
             },
         ))
     }
