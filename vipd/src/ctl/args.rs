@@ -5,7 +5,7 @@ use std::{net::IpAddr, path::PathBuf, time::Duration};
 use clap::{Parser, Subcommand, ValueEnum, builder::NonEmptyStringValueParser};
 use ipnet::IpNet;
 
-use crate::{name::Name, prefix};
+use crate::{attributes::parse_bandwidth, config::balance::Endpoint, name::Name, prefix};
 
 /// Shows and changes what vipd announces
 #[derive(Parser)]
@@ -39,6 +39,8 @@ pub(super) enum Command {
     Peers,
     /// List the VIPs and their probes
     Vips,
+    /// List the backends of balanced ports
+    Backends,
     /// List the routes that this node originates, or has learned
     Routes(RouteFilter),
     /// Say why a VIP or a prefix is or is not announced to each peer
@@ -65,19 +67,16 @@ pub(super) enum Command {
     },
     /// Give a `push` probe its verdict
     Verdict(Verdict),
-    /// Move traffic away from the node, or from one VIP; sessions stay up
+    /// Move traffic away from the node, a VIP or a backend; sessions stay up
     Drain {
-        /// A VIP's name; without it, the whole node
-        vip: Option<Name>,
-        /// Return only when the routes are withdrawn
+        #[command(flatten)]
+        target: DrainTarget,
+        /// Return only when the routes are withdrawn and open connections have ended
         #[arg(long)]
         wait: bool,
     },
     /// End a drain
-    Undrain {
-        /// A VIP's name; without it, the node's own drain
-        vip: Option<Name>,
-    },
+    Undrain(DrainTarget),
     /// Reset, disable or enable a peer
     #[command(subcommand)]
     Peer(PeerAction),
@@ -186,6 +185,15 @@ pub(super) enum Health {
     Down,
 }
 
+#[derive(clap::Args)]
+pub(super) struct DrainTarget {
+    /// A VIP's name; without it or --backend, the whole node
+    pub vip: Option<Name>,
+    /// A backend's address or name, with a port or for all of its ports
+    #[arg(long, conflicts_with = "vip", value_name = "ENDPOINT")]
+    pub backend: Option<Endpoint>,
+}
+
 #[derive(Subcommand)]
 pub(super) enum PeerAction {
     /// End the session, which then comes back by itself
@@ -218,18 +226,6 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
         Ok(duration) => Ok(duration),
         Err(_) => Err("write a number and a unit, such as 500ms or 30s"),
     }
-}
-
-fn parse_bandwidth(text: &str) -> Result<u64, String> {
-    let units = [("Gbps", 1_000_000_000), ("Mbps", 1_000_000)];
-    (units.iter())
-        .find_map(|(unit, bits)| {
-            text.strip_suffix(unit)?
-                .parse::<u64>()
-                .ok()?
-                .checked_mul(*bits)
-        })
-        .ok_or_else(|| "write a rate such as 10Gbps".to_owned())
 }
 
 #[cfg(test)]

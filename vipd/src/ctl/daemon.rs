@@ -9,6 +9,9 @@ use vipd_proto::{Client, v1};
 use super::failure::{Failure, Result};
 use crate::text::with_causes;
 
+/// How often a command that waits asks again.
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(25);
+
 /// It connects at the first call, so that wrong usage is reported even where no daemon runs.
 pub(super) struct Daemon {
     socket: PathBuf,

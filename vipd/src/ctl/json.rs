@@ -9,10 +9,16 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use vipd_proto::v1;
 
-use super::words::{self, Word};
+use super::{
+    backends::Placed,
+    words::{self, Word},
+};
 use crate::text::printable;
 
 pub(super) fn status(status: &v1::GetStatusResponse) -> Value {
+    let members = status.handoff_members.iter().map(|member| {
+        json!({ "address": Text(&member.address), "alive": member.alive, "serving": member.serving })
+    });
     json!({
         "version": Text(&status.version),
         "asn": status.asn,
@@ -29,6 +35,7 @@ pub(super) fn status(status: &v1::GetStatusResponse) -> Value {
         "api_routes": status.api_routes,
         "received_routes": status.received_routes,
         "warnings": Texts(&status.warnings),
+        "handoff_members": Value::from_iter(members),
     })
 }
 
@@ -71,7 +78,41 @@ pub(super) fn vip(vip: &v1::Vip) -> Value {
         "prepend": vip.prepend,
         "reasons": Texts(&vip.reasons),
         "probes": Value::from_iter(vip.probes.iter().map(probe)),
+        "balances": Value::from_iter(vip.balances.iter().map(balance)),
+        "lingering": vip.lingering,
+        "open_connections": vip.open_connections,
     })
+}
+
+fn balance(balance: &v1::Balance) -> Value {
+    json!({
+        "protocol": Text(&balance.protocol),
+        "port": balance.port,
+        "method": Text(&balance.method),
+        "backends": Value::from_iter(balance.backends.iter().map(backend)),
+    })
+}
+
+fn backend(backend: &v1::Backend) -> Value {
+    json!({
+        "address": Text(&backend.address),
+        "name": Text(&backend.name),
+        "weight": backend.weight,
+        "backup": backend.backup,
+        "state": backend.state().word(),
+        "error": Text(&backend.error),
+        "drained": backend.drained,
+        "connections": backend.connections,
+        "open_connections": backend.open_connections,
+    })
+}
+
+pub(super) fn placed_backend((vip, balance, member): Placed<'_>) -> Value {
+    let mut object = backend(member);
+    object["vip"] = json!(Text(&vip.name));
+    object["protocol"] = json!(Text(&balance.protocol));
+    object["port"] = json!(balance.port);
+    object
 }
 
 fn probe(probe: &v1::Probe) -> Value {

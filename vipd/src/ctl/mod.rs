@@ -1,7 +1,9 @@
 //! `vipctl`: each command asks the daemon, then prints the answer for a person or as JSON.
 
 mod args;
+mod backends;
 mod daemon;
+mod drain;
 mod events;
 mod failure;
 mod json;
@@ -20,6 +22,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+pub(crate) use self::table::Table;
 use self::{
     args::{Args, Command},
     daemon::Daemon,
@@ -46,6 +49,7 @@ async fn run(args: Args) -> Result {
         Command::Status => node::status(daemon, out).await,
         Command::Peers => peers::list(daemon, out).await,
         Command::Vips => vips::list(daemon, out).await,
+        Command::Backends => backends::list(daemon, out).await,
         Command::Routes(filter) if filter.received => {
             route_lists::received(daemon, out, filter).await
         }
@@ -57,8 +61,8 @@ async fn run(args: Args) -> Result {
         Command::Withdraw(routes) => route_changes::withdraw(daemon, out, routes).await,
         Command::Renew { lease } => route_changes::renew(daemon, out, lease).await,
         Command::Verdict(verdict) => vips::push_verdict(daemon, out, verdict).await,
-        Command::Drain { vip, wait } => node::drain(daemon, out, vip, wait).await,
-        Command::Undrain { vip } => node::undrain(daemon, out, vip).await,
+        Command::Drain { target, wait } => drain::drain(daemon, out, target, wait).await,
+        Command::Undrain(target) => drain::undrain(daemon, out, target).await,
         Command::Peer(action) => peers::change(daemon, out, action).await,
         Command::Reload => node::reload(daemon, out).await,
         Command::Restart => node::restart(daemon, out).await,

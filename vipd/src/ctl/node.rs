@@ -1,6 +1,4 @@
-//! Commands for the node as a whole: `status`, `drain`, `undrain`, `reload` and `restart`.
-
-use std::time::Duration;
+//! Commands for the node as a whole: `status`, `reload` and `restart`.
 
 use serde_json::json;
 use tokio::time::{sleep, timeout};
@@ -8,16 +6,13 @@ use tonic::Code;
 use vipd_proto::v1;
 
 use super::{
-    daemon::Daemon,
+    daemon::{Daemon, POLL_INTERVAL},
     failure::{Failure, Result},
     json::{self, Texts},
     output::Output,
     table::Table,
     words::span,
 };
-use crate::name::Name;
-
-const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 pub(super) async fn status(daemon: &Daemon, out: &mut Output) -> Result {
     let status = daemon.status().await?;
@@ -43,82 +38,21 @@ pub(super) async fn status(daemon: &Daemon, out: &mut Output) -> Result {
         ("Version", status.version),
         ("Uptime", span(status.uptime)),
     ];
+    let members = status.handoff_members.iter().map(|member| {
+        let state = match (member.alive, member.serving) {
+            (false, _) => "does not answer",
+            (true, false) => "takes no new connections",
+            (true, true) => "serves",
+        };
+        ("Handoff member", format!("{} {state}", member.address))
+    });
     let warnings = status.warnings.iter().flat_map(|warning| warning.lines());
     let rows = (facts.into_iter())
+        .chain(members)
         .chain(warnings.map(|line| ("Warning", line.to_owned())))
         .filter(|(_, value)| !value.is_empty())
         .map(|(label, value)| [label.to_owned(), value]);
     out.lines(Table::headless().with(rows).take_lines())
-}
-
-pub(super) async fn drain(
-    daemon: &Daemon,
-    out: &mut Output,
-    vip: Option<Name>,
-    wait: bool,
-) -> Result {
-    let (name, subject) = drain_target(vip.as_ref());
-    let request = v1::DrainRequest {
-        vip: name,
-        ..Default::default()
-    };
-    daemon.call(async |vipd| vipd.drain(request).await).await?;
-    if !wait {
-        return out.done(&format!("draining {subject}"), &json!({}));
-    }
-    while !is_withdrawn(daemon, vip.as_ref()).await? {
-        sleep(POLL_INTERVAL).await;
-    }
-    out.done(&format!("drained {subject}"), &json!({}))
-}
-
-async fn is_withdrawn(daemon: &Daemon, name: Option<&Name>) -> Result<bool> {
-    let mut vips = daemon.vips().await?;
-    let (is_drained, sent_routes) = if let Some(name) = name {
-        vips.retain(|vip| vip.name == name.as_str());
-        (vips.iter().all(|vip| vip.drained), false)
-    } else {
-        // Routes from the API belong to no VIP, but the peers count them.
-        let sent_routes = daemon.peers().await?.iter().any(|peer| peer.announced > 0);
-        (daemon.status().await?.drained, sent_routes)
-    };
-    if !is_drained {
-        let message = "someone ended the drain before the routes were withdrawn";
-        return Err(Failure::Failed(message.to_owned()));
-    }
-    Ok(!sent_routes && (vips.iter()).all(|vip| vip.route() == v1::RouteState::Withdrawn))
-}
-
-pub(super) async fn undrain(daemon: &Daemon, out: &mut Output, vip: Option<Name>) -> Result {
-    let (name, subject) = drain_target(vip.as_ref());
-    let request = v1::UndrainRequest {
-        vip: name,
-        ..Default::default()
-    };
-    (daemon.call(async |vipd| vipd.undrain(request).await)).await?;
-
-    // The node's drain and a VIP's are separate, which is easily forgotten.
-    let warnings: Vec<_> = (daemon.vips().await?.into_iter())
-        .filter(|other| other.drained)
-        .filter_map(|v1::Vip { name, .. }| match &vip {
-            None => Some(format!(
-                "{name} is still drained: `vipctl undrain {name}` ends that"
-            )),
-            Some(vip) => (vip.as_str() == name)
-                .then(|| "the node is still drained: `vipctl undrain` ends that".to_owned()),
-        })
-        .collect();
-    out.warn(&warnings);
-    let answer = json!({ "warnings": Texts(&warnings) });
-    out.done(&format!("undrained {subject}"), &answer)
-}
-
-/// What the daemon calls it, and what people do.
-fn drain_target(vip: Option<&Name>) -> (String, String) {
-    match vip {
-        Some(vip) => (vip.to_string(), format!("VIP {vip}")),
-        None => (String::new(), "the node".to_owned()),
-    }
 }
 
 pub(super) async fn reload(daemon: &Daemon, out: &mut Output) -> Result {

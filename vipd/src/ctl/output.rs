@@ -57,10 +57,15 @@ impl Output {
 
     /// In JSON, warnings are part of the answer instead.
     pub(super) fn warn(&self, warnings: &[String]) {
+        for warning in warnings {
+            self.note(&format!("warning: {warning}"));
+        }
+    }
+
+    /// An aside on standard error, for people only.
+    pub(super) fn note(&self, text: &str) {
         if !self.is_json {
-            for warning in warnings {
-                complain(&format!("warning: {warning}"));
-            }
+            complain(text);
         }
     }
 

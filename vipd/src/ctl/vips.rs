@@ -5,6 +5,7 @@ use vipd_proto::v1;
 
 use super::{
     args::{Health, Verdict},
+    backends,
     daemon::Daemon,
     failure::Result,
     json,
@@ -34,10 +35,18 @@ pub(super) fn row(vip: &v1::Vip) -> [String; 6] {
         vip.name.clone(),
         addresses(vip),
         vip.health().cell(),
-        vip.route().cell(),
+        route(vip),
         probes,
         vip.reasons.first().cloned().unwrap_or_default(),
     ]
+}
+
+fn route(vip: &v1::Vip) -> String {
+    match (vip.lingering, vip.open_connections) {
+        (false, _) => vip.route().cell(),
+        (true, None) => "lingering".to_owned(),
+        (true, Some(open)) => format!("lingering({open})"),
+    }
 }
 
 /// The first two, which is all of a dual-stack VIP, and how many follow.
@@ -49,11 +58,11 @@ fn addresses(vip: &v1::Vip) -> String {
     shown.join(",")
 }
 
-const PROBE_HEADER: [&str; 5] = ["PROBE", "STATE", "FOR", "FAILURE", "LAST ERROR"];
+const PROBE_HEADER: [&str; 5] = ["PROBE", "STATE", "FOR", "IF FAILING", "LAST ERROR"];
 
 pub(super) fn probe_row(probe: &v1::Probe) -> [String; 5] {
     let failure = if probe.only_degrades {
-        "degrades"
+        "degraded"
     } else {
         "down"
     };
@@ -76,10 +85,14 @@ pub(super) async fn explain(daemon: &Daemon, out: &mut Output, name: Name) -> Re
     }
     out.line(&answer.vip.as_ref().map_or(name.to_string(), headline))?;
     out.lines(answer.reasons.iter().map(|reason| format!("  {reason}")))?;
-    if let Some(vip) = answer.vip.filter(|vip| !vip.probes.is_empty()) {
+    if let Some(vip) = answer.vip.as_ref().filter(|vip| !vip.probes.is_empty()) {
         let mut probes = Table::new(PROBE_HEADER).with(vip.probes.iter().map(probe_row));
         out.line("")?;
         out.lines(probes.take_lines())?;
+    }
+    if let Some(vip) = answer.vip.filter(|vip| !vip.balances.is_empty()) {
+        out.line("")?;
+        out.lines(backends::table(&[vip]))?;
     }
     out.line("")?;
     if answer.exports.is_empty() {
@@ -102,7 +115,17 @@ pub(super) async fn explain(daemon: &Daemon, out: &mut Output, name: Name) -> Re
 fn headline(vip: &v1::Vip) -> String {
     let health = vip.health().word().unwrap_or("waiting for a verdict");
     let (name, route) = (&vip.name, vip.route().cell());
-    format!("VIP {name} ({}) is {health}, and {route}", addresses(vip))
+    let mut line = format!("VIP {name} ({}) is {health}, and {route}", addresses(vip));
+    if vip.lingering {
+        let open = vip
+            .open_connections
+            .map(|open| words::count(open, "open connection"));
+        line += &format!(
+            "; its address stays for {}",
+            open.as_deref().unwrap_or("open connections")
+        );
+    }
+    line
 }
 
 pub(super) async fn push_verdict(daemon: &Daemon, out: &mut Output, verdict: Verdict) -> Result {

@@ -1,9 +1,9 @@
-//! The four tables of `top`, as lines of text.
+//! The tables of `top`, as lines of text.
 
 use vipd_proto::v1::{self, BfdState, Health, PeerState, ProbeState, RouteState};
 
 use super::feed::Model;
-use crate::ctl::{events, peers, table::Table, vips, words};
+use crate::ctl::{backends, events, peers, table::Table, vips, words};
 
 pub(super) struct Pane {
     pub title: &'static str,
@@ -19,13 +19,15 @@ pub(super) enum Tone {
     Plain,
 }
 
-pub(super) fn all(model: &Model) -> [Pane; 4] {
-    let mut tables = [peer_pane(model), vip_pane(model), probe_pane(model)];
-    for pane in &mut tables {
+pub(super) fn all(model: &Model) -> Vec<Pane> {
+    let mut panes = vec![peer_pane(model), vip_pane(model), probe_pane(model)];
+    // Most nodes balance nothing.
+    panes.extend(Some(backend_pane(model)).filter(|pane| !pane.rows.is_empty()));
+    for pane in &mut panes {
         pane.rows.sort_by_key(|(tone, _)| *tone);
     }
-    let [peers, vips, probes] = tables;
-    [peers, vips, probes, event_pane(model)]
+    panes.push(event_pane(model));
+    panes
 }
 
 fn peer_pane(model: &Model) -> Pane {
@@ -73,6 +75,18 @@ fn probe_pane(model: &Model) -> Pane {
         ["VIP", "PROBE", "STATE", "FOR", "LAST ERROR"],
         rows,
     )
+}
+
+fn backend_pane(model: &Model) -> Pane {
+    let rows = backends::all(&model.vips).map(|placed @ (_, _, backend)| {
+        let tone = match backend.state() {
+            ProbeState::Failing => Tone::Bad,
+            ProbeState::Passing if !backend.drained => Tone::Plain,
+            _ => Tone::Doubtful,
+        };
+        (tone, backends::row(placed))
+    });
+    pane("Backends", backends::HEADER, rows)
 }
 
 fn event_pane(model: &Model) -> Pane {

@@ -13,7 +13,6 @@ use super::{
 };
 use crate::{ctl::words, text::printable};
 
-const PANES: usize = 4;
 /// A pane's title and its columns' names.
 const HEADING: usize = 2;
 const KEYS: &str = "q quit   tab next pane   arrows scroll";
@@ -21,7 +20,8 @@ const KEYS: &str = "q quit   tab next pane   arrows scroll";
 #[derive(Default)]
 pub(super) struct Screen {
     focus: usize,
-    first_rows: [usize; PANES],
+    /// One for each pane, from the first draw on.
+    first_rows: Vec<usize>,
     first_column: usize,
     /// How many rows of the focused pane were in view.
     page: usize,
@@ -30,11 +30,14 @@ pub(super) struct Screen {
 impl Screen {
     /// A position may run past the end here. The next draw brings it back.
     pub(super) fn press(&mut self, key: KeyCode) {
-        let row = &mut self.first_rows[self.focus];
+        let panes = self.first_rows.len();
+        let Some(row) = self.first_rows.get_mut(self.focus) else {
+            return;
+        };
         let column = &mut self.first_column;
         match key {
-            KeyCode::Tab => self.focus = (self.focus + 1) % PANES,
-            KeyCode::BackTab => self.focus = (self.focus + PANES - 1) % PANES,
+            KeyCode::Tab => self.focus = (self.focus + 1) % panes,
+            KeyCode::BackTab => self.focus = (self.focus + panes - 1) % panes,
             KeyCode::Down | KeyCode::Char('j') => *row = row.saturating_add(1),
             KeyCode::Up | KeyCode::Char('k') => *row = row.saturating_sub(1),
             KeyCode::PageDown | KeyCode::Char(' ') => *row = row.saturating_add(self.page),
@@ -51,13 +54,15 @@ impl Screen {
         let area = frame.area();
         let (width, height) = (usize::from(area.width), usize::from(area.height));
         let panes = panes::all(model);
+        self.first_rows.resize(panes.len(), 0);
+        self.focus = self.focus.min(panes.len() - 1);
         let rows = panes.iter().flat_map(|pane| &pane.rows);
         let widest = rows.map(|(_, row)| row.chars().count()).max().unwrap_or(0);
         self.first_column = self.first_column.min(widest.saturating_sub(width));
 
         let mut lines = banner(model);
         let room = height.saturating_sub(lines.len() + 1);
-        let shares = self.share(room, panes.each_ref().map(|pane| pane.rows.len()));
+        let shares = self.share(room, &panes);
         for (index, (pane, share)) in panes.iter().zip(shares).enumerate() {
             if let Some(share) = share {
                 let shown = self.pane_lines(index, pane, share, width);
@@ -76,17 +81,18 @@ impl Screen {
     }
 
     /// How many rows each pane gets. They take turns, and none takes more than it has.
-    fn share(&self, room: usize, sizes: [usize; PANES]) -> [Option<usize>; PANES] {
-        if room < PANES * (HEADING + 1) {
+    fn share(&self, room: usize, panes: &[Pane]) -> Vec<Option<usize>> {
+        let indices = || 0..panes.len();
+        if room < panes.len() * (HEADING + 1) {
             let all = room.saturating_sub(HEADING).max(1);
-            return std::array::from_fn(|index| (index == self.focus).then_some(all));
+            return Vec::from_iter(indices().map(|index| (index == self.focus).then_some(all)));
         }
-        let mut shares = [0; PANES];
-        let turns = (0..room).flat_map(|row| (0..PANES).filter(move |&pane| row < sizes[pane]));
-        for pane in turns.take(room - PANES * HEADING) {
-            shares[pane] += 1;
+        let mut shares = vec![0; panes.len()];
+        let turns = (0..room).flat_map(|row| indices().filter(move |&i| row < panes[i].rows.len()));
+        for index in turns.take(room - panes.len() * HEADING) {
+            shares[index] += 1;
         }
-        shares.map(Some)
+        shares.into_iter().map(Some).collect()
     }
 
     fn pane_lines(
@@ -254,6 +260,18 @@ mod tests {
     }
 
     #[test]
+    fn backends_have_a_pane_while_there_are_any() {
+        let (mut screen, mut model) = (Screen::default(), node(2));
+        model.vips[0].balances.push(v1::Balance {
+            backends: vec![v1::Backend::default()],
+            ..Default::default()
+        });
+        assert_eq!(draw(&mut screen, &model, 80, 24)[11], "─ Backends");
+        screen.press(KeyCode::BackTab);
+        assert_eq!(draw(&mut screen, &node(2), 80, 6)[1], "─ Events");
+    }
+
+    #[test]
     fn a_long_list_scrolls_and_leaves_room_for_the_others() {
         let (mut screen, model) = (Screen::default(), node(500));
         assert_eq!(draw(&mut screen, &model, 80, 24)[1], "─ Peers 1-11 of 500");
@@ -268,6 +286,7 @@ mod tests {
     #[test]
     fn a_small_terminal_shows_one_pane_and_scrolls_sideways() {
         let (mut screen, model) = (Screen::default(), node(2));
+        assert_eq!(draw(&mut screen, &model, 20, 6)[3], "tor2  64500  idle");
         screen.press(KeyCode::Tab);
         assert_eq!(draw(&mut screen, &model, 20, 6)[3], "api  192.0.2.1/32  d");
         screen.press(KeyCode::Right);
