@@ -11,6 +11,7 @@ use clap::{Parser, Subcommand};
 use crate::{
     config::Config,
     daemon::{self, Failure},
+    demo,
     text::{count, printable},
 };
 
@@ -37,13 +38,22 @@ enum Command {
         #[arg(long)]
         this_node: bool,
     },
+    /// Show a failover on loopback, with no root, config or router
+    Demo,
+    #[command(hide = true, subcommand)]
+    DemoPart(demo::Part),
 }
 
 pub fn main() -> ExitCode {
-    let result = match Cli::parse().command {
-        Command::Run(options) => daemon::run(options),
-        Command::Check { config, this_node } => check(&config, this_node),
-    };
+    match Cli::parse().command {
+        Command::Run(options) => report(daemon::run(options)),
+        Command::Check { config, this_node } => report(check(&config, this_node)),
+        Command::Demo => demo::run(),
+        Command::DemoPart(part) => part.run(|options| report(daemon::run(options))),
+    }
+}
+
+fn report(result: Result<(), Failure>) -> ExitCode {
     let Err(failure) = result else {
         return ExitCode::SUCCESS;
     };
