@@ -1,0 +1,17 @@
+//! Runs the real `vipd` and `vipctl` on loopback, and asserts on what a router sees.
+//!
+//! This is one crate, so that it is linked once.
+
+mod client;
+mod config;
+mod demo;
+mod grpc;
+mod lifecycle;
+mod monitoring;
+mod mutual_tls;
+mod peers;
+mod routes;
+mod state;
+mod support;
+mod top;
+mod vips;
