@@ -222,7 +222,12 @@ impl Session {
     pub(super) fn handle_polled(&mut self, now: Instant, wrote: bool, jitter: &mut Jitter) {
         self.unsent_since = wrote.then_some(now);
         if wrote {
-            self.keepalive_at = self.hold_time().map(|time| now + jitter.shorten(time / 3));
+            // RFC 4271 §4.4: a third of the hold time, and no more than one a second.
+            let interval = |hold_time| jitter.shorten(hold_time / 3).max(Duration::from_secs(1));
+            self.keepalive_at = self
+                .hold_time()
+                .map(interval)
+                .map(|interval| now + interval);
         }
     }
 

@@ -10,7 +10,7 @@ use crate::{DownReason, State};
 impl Engine {
     /// Withdraws every route, and refuses new sessions and changes from now on.
     pub fn begin_shutdown(&mut self, now: Instant) {
-        self.begin_stopping(now);
+        self.begin_stopping(now, &DownReason::Shutdown(String::new()));
         let prefixes: Vec<_> = self
             .common
             .originated
@@ -22,16 +22,14 @@ impl Engine {
 
     /// Stops BFD (RFC 5882 §4.3), and refuses new sessions and changes from now on.
     pub fn begin_suspend(&mut self, now: Instant) {
-        self.begin_stopping(now);
+        self.begin_stopping(now, &DownReason::Suspended);
         self.with_all(now, |peer, common| peer.stop_bfd(common));
     }
 
-    fn begin_stopping(&mut self, now: Instant) {
+    fn begin_stopping(&mut self, now: Instant, reason: &DownReason) {
         self.common.stopping = true;
         self.with_all(now, |peer, common| {
-            peer.close_where(common, now, &DownReason::Suspended, |s| {
-                s.state < State::Established
-            });
+            peer.close_where(common, now, reason, |s| s.state < State::Established);
         });
     }
 
@@ -52,7 +50,7 @@ impl Engine {
 
     /// Closes the connections of peers that keep our routes, and sends the others a Cease.
     pub fn suspend(&mut self, now: Instant) {
-        self.begin_stopping(now);
+        self.begin_stopping(now, &DownReason::Suspended);
         let cease = DownReason::Reset("restarting".to_owned());
         self.with_all(now, |peer, common| {
             peer.retire(

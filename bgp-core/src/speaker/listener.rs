@@ -71,16 +71,19 @@ impl Listeners {
         self.tasks = self.listeners.iter().map(serve).collect();
     }
 
-    /// Gives each listener the keys of these peers, each with the addresses that it comes from.
+    /// Sets each listener up for these peers, each given with the addresses that it comes from.
     ///
     /// A connection that was waiting when its key was set is unsigned, so it is dropped. The others
     /// that were waiting are returned.
-    pub(super) fn provide_keys(
+    pub(super) fn provide(
         &mut self,
         peers: &[(&PeerConfig, Option<IpNet>)],
     ) -> Result<Vec<Accepted>, Error> {
         let mut waiting = Vec::new();
         for listener in &mut self.listeners {
+            listener
+                .set_min_ttl(peers)
+                .map_err(failed_to("set TTL security on a listener"))?;
             let keys = peers.iter().filter_map(|&(config, from)| {
                 Some((
                     from.filter(|_| listener.serves(config))?,
@@ -149,6 +152,28 @@ impl Listener {
             local.is_ipv6()
         };
         family_fits && (local.is_unspecified() || peer.source.is_none_or(|source| source == local))
+    }
+
+    /// Refuses already in the handshake what every peer's TTL security would refuse later.
+    fn set_min_ttl(&self, peers: &[(&PeerConfig, Option<IpNet>)]) -> io::Result<()> {
+        let least = |ipv4: bool| {
+            let configs = peers.iter().map(|&(config, _)| config);
+            let served = configs.filter(|config| config.is_ipv4() == ipv4 && self.serves(config));
+            served
+                .map(|config| {
+                    if config.ttl_security {
+                        config.min_ttl()
+                    } else {
+                        0
+                    }
+                })
+                .min()
+        };
+        let socket = SockRef::from(&*self.socket);
+        if self.address.is_ipv6() {
+            tcp::set_min_ttl(&socket, false, least(false).unwrap_or(0))?;
+        }
+        tcp::set_min_ttl(&socket, true, least(true).unwrap_or(0))
     }
 
     /// Returns the addresses whose key is new.

@@ -210,7 +210,7 @@ impl Shared {
         let configs = || peers.iter().map(|&(config, _)| config);
         state.bfd.provide(configs())?;
         state.discoveries.provide(self, configs())?;
-        for (socket, remote) in state.listeners.provide_keys(&peers)? {
+        for (socket, remote) in state.listeners.provide(&peers)? {
             connection::admit(self, state, now, socket, remote);
         }
         Ok(())

@@ -26,7 +26,7 @@ pub(super) struct Backoff {
     /// Sessions in a row that soon ended in a dispute.
     disputes: u32,
     /// A peer that overran its limits may not skip the wait by dialling us.
-    closed_until: Option<Instant>,
+    pub(super) closed: bool,
 }
 
 impl Backoff {
@@ -80,11 +80,8 @@ impl Peer {
         if overran {
             wait = LONGEST_WAIT_IN_DISPUTE;
         }
-        let dial_at = now + common.jitter.shorten(wait);
-        self.backoff.dial_at = Some(dial_at);
-        if overran {
-            self.backoff.closed_until = Some(dial_at);
-        }
+        self.backoff.dial_at = Some(now + common.jitter.shorten(wait));
+        self.backoff.closed = overran;
     }
 
     /// Dials now rather than later, because the path is known to work again.
@@ -99,6 +96,7 @@ impl Peer {
         if self.backoff.dial_at.take_if(|at| *at <= now).is_none() {
             return;
         }
+        self.backoff.closed = false;
         let busy = self
             .sessions
             .iter()
@@ -136,7 +134,7 @@ impl Peer {
         now: Instant,
         link: &Link,
     ) -> Option<(ConnectionId, Transport)> {
-        if !self.enabled || self.backoff.closed_until.is_some_and(|until| now < until) {
+        if !self.enabled || self.backoff.closed {
             return None;
         }
         if self.config.source.is_none() && common.is_shared(link.local) {

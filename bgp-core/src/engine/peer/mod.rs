@@ -93,6 +93,7 @@ impl Peer {
         self.member_of.is_some()
             && self.enabled
             && self.sessions.is_empty()
+            && !self.backoff.closed
             && !self.learned().has_stale()
     }
 

@@ -1,0 +1,11 @@
+//! The engine in simulated time, against a scripted router that reads what is on the wire.
+
+mod announcing;
+mod collisions;
+mod configuring;
+mod learning;
+mod properties;
+mod restarting;
+mod sessions;
+mod sim;
+mod subnets;
