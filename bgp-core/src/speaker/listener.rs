@@ -44,7 +44,7 @@ impl Listeners {
         let bind = |&address: &SocketAddr| {
             let same_port = |other: &SocketAddr| other.is_ipv4() && other.port() == address.port();
             let dual_stack = address.ip().is_unspecified() && !addresses.iter().any(same_port);
-            Listener::bind(address, address.is_ipv4() || dual_stack)
+            Listener::bind(address, address.ip().to_canonical().is_ipv4() || dual_stack)
                 .map_err(failed_to(format!("listen on {address}")))
         };
         let listeners = addresses.iter().map(bind).collect::<Result<_, _>>()?;
@@ -145,7 +145,7 @@ impl Listener {
     }
 
     fn serves(&self, peer: &PeerConfig) -> bool {
-        let local = self.address.ip();
+        let local = self.address.ip().to_canonical();
         let family_fits = if peer.is_ipv4() {
             self.takes_ipv4
         } else {

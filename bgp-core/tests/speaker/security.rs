@@ -1,0 +1,83 @@
+//! TCP-MD5 and TTL security.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use bgp_core::*;
+use tokio::io::AsyncReadExt;
+
+use crate::support::*;
+
+fn key(text: &str) -> Password {
+    Password::new(text).unwrap()
+}
+
+#[tokio::test]
+async fn signed_sessions_come_up_on_every_kind_of_listener() {
+    let (v6, mapped) = (
+        Ipv6Addr::LOCALHOST.into(),
+        Ipv4Addr::LOCALHOST.to_ipv6_mapped().into(),
+    );
+    let cases: [(IpAddr, PeerConfig); 4] = [
+        (LOCALHOST, PeerConfig::new(LOCALHOST, NODE_AS)),
+        (LOCALHOST, any_node()),
+        (v6, PeerConfig::new(v6, NODE_AS)),
+        (mapped, any_node()),
+    ];
+    for (listen, peer) in cases {
+        let password = key(&"k".repeat(80));
+        let router = router(listen, peer.password(password.clone())).await;
+        let _node = announcing(towards(&router).password(password)).await;
+        assert_eq!(routes(&router, 1).await[0].prefix, vip());
+    }
+}
+
+#[tokio::test]
+async fn a_node_that_fails_a_check_gets_no_answer_until_it_is_put_right() {
+    let attempt = async |guard: fn(PeerConfig) -> PeerConfig,
+                         wrong: fn(PeerConfig) -> PeerConfig| {
+        let router = router(LOCALHOST, guard(any_node())).await;
+        let node = announcing(wrong(towards(&router))).await;
+        assert!(matches!(why_down(&node).await, DownReason::TimedOut { .. }));
+        assert_eq!(router.peers().await.len(), 1);
+        node.update_peer(guard(towards(&router))).await.unwrap();
+        assert_eq!(routes(&router, 1).await[0].prefix, vip());
+    };
+    tokio::join!(
+        attempt(
+            |peer| peer.password(key("right")),
+            |peer| peer.password(key("wrong"))
+        ),
+        attempt(|peer| peer.password(key("right")), |peer| peer),
+        attempt(|peer| peer, |peer| peer.password(key("unasked"))),
+        attempt(|peer| peer.ttl_security(true), |peer| peer.multihop(254)),
+    );
+}
+
+#[tokio::test]
+async fn a_key_leaves_the_listener_with_its_peer() {
+    let router = router(LOCALHOST, any_node().password(key("old"))).await;
+    router.remove_peer(&"nodes".into()).await.unwrap();
+    router
+        .add_peer(any_node().accept(Accept::All))
+        .await
+        .unwrap();
+    let _node = announcing(towards(&router)).await;
+    assert_eq!(routes(&router, 1).await[0].prefix, vip());
+}
+
+#[tokio::test]
+async fn a_connection_made_before_its_key_was_set_is_dropped() {
+    let config = SpeakerConfig::new(ROUTER_AS).listen(SocketAddr::new(LOCALHOST, 0));
+    let router = Speaker::start(config).await.unwrap();
+    // Nothing yields between these two, so the listener's task cannot get to it first.
+    let unsigned = std::net::TcpStream::connect(router.listen_addresses()[0]).unwrap();
+    router
+        .add_peer(any_node().password(key("new")))
+        .await
+        .unwrap();
+
+    unsigned.set_nonblocking(true).unwrap();
+    let mut unsigned = tokio::net::TcpStream::from_std(unsigned).unwrap();
+    let read = tokio::time::timeout(PATIENCE, unsigned.read(&mut [0; 64])).await;
+    assert_eq!(read.unwrap().unwrap_or(0), 0);
+}
