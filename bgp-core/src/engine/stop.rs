@@ -48,20 +48,12 @@ impl Engine {
         self.with_all(now, |peer, common| peer.retire(common, now, &reason));
     }
 
-    /// Closes the connections of peers that keep our routes, and sends the others a Cease.
+    /// Closes every connection without a NOTIFICATION. Peers that agreed to graceful restart keep
+    /// our routes.
     pub fn suspend(&mut self, now: Instant) {
-        self.begin_stopping(now, &DownReason::Suspended);
-        let cease = DownReason::Reset("restarting".to_owned());
+        self.common.stopping = true;
         self.with_all(now, |peer, common| {
-            peer.retire(
-                common,
-                now,
-                if peer.helps() {
-                    &DownReason::Suspended
-                } else {
-                    &cease
-                },
-            );
+            peer.retire(common, now, &DownReason::Suspended)
         });
     }
 }

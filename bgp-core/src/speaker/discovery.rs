@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddrV6};
 use std::sync::Arc;
 use std::time::Duration;
 
-use socket2::{Domain, Protocol, SockFilter, SockRef, Socket, Type};
+use socket2::{Domain, Protocol, SockRef, Socket, Type};
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::task::yield_now;
@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::host::interface_index;
 use super::shared::{Shared, Task};
+use super::ttl_filter::{skip_unless, step};
 use super::{datagram, failed_to, tcp};
 use crate::config::Target;
 use crate::{Error, PeerConfig, PeerId};
@@ -75,16 +76,11 @@ fn open() -> io::Result<UdpSocket> {
         Some(Protocol::ICMPV6),
     )?;
     // No other ICMPv6 message should wake the task.
-    let op = |code: u32, skip_if_false, k| SockFilter::new(code as u16, 0, skip_if_false, k);
     socket.attach_filter(&[
-        op(libc::BPF_LD | libc::BPF_B | libc::BPF_ABS, 0, 0),
-        op(
-            libc::BPF_JMP | libc::BPF_JEQ,
-            1,
-            ROUTER_ADVERTISEMENT.into(),
-        ),
-        op(libc::BPF_RET, 0, u32::MAX),
-        op(libc::BPF_RET, 0, 0),
+        step(libc::BPF_LD | libc::BPF_B | libc::BPF_ABS, 0),
+        skip_unless(libc::BPF_JEQ, ROUTER_ADVERTISEMENT.into(), 1),
+        step(libc::BPF_RET, u32::MAX),
+        step(libc::BPF_RET, 0),
     ])?;
     socket.set_multicast_hops_v6(u8::MAX.into())?;
     socket.set_multicast_loop_v6(false)?;

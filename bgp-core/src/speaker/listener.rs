@@ -1,4 +1,4 @@
-//! Listening sockets, and the TCP-MD5 keys on them.
+//! Listening sockets, and the TCP-MD5 keys and TTL checks on them.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -15,6 +15,7 @@ use tokio::task::yield_now;
 use tokio::time::sleep;
 
 use super::shared::{Shared, Task};
+use super::ttl_filter::TtlFilter;
 use super::{connection, failed_to, md5, tcp};
 use crate::log_limit::LogLimit;
 use crate::{Error, Password, PeerConfig};
@@ -35,6 +36,7 @@ struct Listener {
     address: SocketAddr,
     takes_ipv4: bool,
     keys: BTreeMap<IpNet, Password>,
+    ttl_filter: TtlFilter,
 }
 
 type Accepted = (Socket, SocketAddr);
@@ -82,7 +84,7 @@ impl Listeners {
         let mut waiting = Vec::new();
         for listener in &mut self.listeners {
             listener
-                .set_min_ttl(peers)
+                .set_ttl_filter(peers)
                 .map_err(failed_to("set TTL security on a listener"))?;
             let keys = peers.iter().filter_map(|&(config, from)| {
                 Some((
@@ -135,6 +137,7 @@ impl Listener {
             socket: Arc::new(TcpListener::from_std(socket.into())?),
             takes_ipv4,
             keys: BTreeMap::new(),
+            ttl_filter: TtlFilter::default(),
         })
     }
 
@@ -154,26 +157,21 @@ impl Listener {
         family_fits && (local.is_unspecified() || peer.source.is_none_or(|source| source == local))
     }
 
-    /// Refuses already in the handshake what every peer's TTL security would refuse later.
-    fn set_min_ttl(&self, peers: &[(&PeerConfig, Option<IpNet>)]) -> io::Result<()> {
-        let least = |ipv4: bool| {
-            let configs = peers.iter().map(|&(config, _)| config);
-            let served = configs.filter(|config| config.is_ipv4() == ipv4 && self.serves(config));
-            served
-                .map(|config| {
-                    if config.ttl_security {
-                        config.min_ttl()
-                    } else {
-                        0
-                    }
-                })
-                .min()
-        };
-        let socket = SockRef::from(&*self.socket);
-        if self.address.is_ipv6() {
-            tcp::set_min_ttl(&socket, false, least(false).unwrap_or(0))?;
+    fn set_ttl_filter(&mut self, peers: &[(&PeerConfig, Option<IpNet>)]) -> io::Result<()> {
+        let least_ttls = peers.iter().filter_map(|&(config, from)| {
+            let ttl = if config.ttl_security {
+                config.min_ttl()
+            } else {
+                0
+            };
+            Some((from.filter(|_| self.serves(config))?, ttl))
+        });
+        let filter = TtlFilter::new(&Vec::from_iter(least_ttls));
+        if filter != self.ttl_filter {
+            filter.attach(&SockRef::from(&*self.socket))?;
+            self.ttl_filter = filter;
         }
-        tcp::set_min_ttl(&socket, true, least(true).unwrap_or(0))
+        Ok(())
     }
 
     /// Returns the addresses whose key is new.

@@ -15,6 +15,7 @@ mod router_id;
 mod shared;
 mod source;
 mod tcp;
+mod ttl_filter;
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -244,8 +245,8 @@ impl Speaker {
 
     /// Stops for a restart, so that peers that agreed to graceful restart keep the routes.
     ///
-    /// BFD goes AdminDown first (RFC 5882 §4.3). Then those peers' connections close without a
-    /// NOTIFICATION, and the other peers get a Cease.
+    /// BFD goes AdminDown first (RFC 5882 §4.3). Then every connection closes without a
+    /// NOTIFICATION.
     pub async fn suspend(&self) -> Result<(), Error> {
         let shared = &self.0.shared;
         shared.engine(Engine::begin_suspend);

@@ -58,7 +58,11 @@ fn configure(socket: &Socket, transport: &Transport) -> io::Result<()> {
     }
     bind_interface(socket, transport.interface.as_deref())?;
     set_ttl_and_class(socket, remote, transport.ttl)?;
-    set_min_ttl(socket, remote.is_ipv4(), transport.min_ttl.unwrap_or(0))?;
+    match (transport.min_ttl, remote) {
+        (None, _) => {}
+        (Some(ttl), IpAddr::V4(_)) => socket.set_min_ttl_v4(ttl.into())?,
+        (Some(ttl), IpAddr::V6(_)) => socket.set_min_hopcount_v6(ttl.into())?,
+    }
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_notsent_lowat(MAX_UNSENT)
 }
@@ -78,14 +82,6 @@ pub(super) fn set_ttl_and_class(socket: &Socket, remote: IpAddr, ttl: u8) -> io:
     } else {
         socket.set_unicast_hops_v6(ttl.into())?;
         socket.set_tclass_v6(NETWORK_CONTROL)
-    }
-}
-
-pub(super) fn set_min_ttl(socket: &Socket, ipv4: bool, ttl: u8) -> io::Result<()> {
-    if ipv4 {
-        socket.set_min_ttl_v4(ttl.into())
-    } else {
-        socket.set_min_hopcount_v6(ttl.into())
     }
 }
 

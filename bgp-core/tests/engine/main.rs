@@ -9,3 +9,4 @@ mod restarting;
 mod sessions;
 mod sim;
 mod subnets;
+mod wire;

@@ -187,7 +187,7 @@ fn after_a_restart_routes_and_end_of_rib_wait_for_the_word() {
 }
 
 #[test]
-fn suspending_stops_bfd_first_and_ceases_only_those_who_will_not_help() {
+fn suspending_stops_bfd_first_and_sends_no_notification() {
     let peer = router()
         .graceful_restart(secs(20))
         .bfd(BfdConfig::default());
@@ -206,8 +206,8 @@ fn suspending_stops_bfd_first_and_ceases_only_those_who_will_not_help() {
         (true, None, 1)
     );
     assert_eq!(
-        sim.wire(plain).code(),
-        Some(ErrorCode::ADMINISTRATIVE_RESET)
+        (sim.wire(plain).closed, sim.wire(plain).code()),
+        (true, None)
     );
 }
 

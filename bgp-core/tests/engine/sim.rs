@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use bgp_core::engine::{Action, ConnectionId, Engine, Link, Transport};
+use bgp_core::engine::{Action, ConnectionId, Engine, Link};
 use bgp_core::*;
-use bgp_wire::{AttributeSet, Capability, Codec, Message, NextHop, Open, Packer};
+use bgp_wire::{AttributeSet, Capability, Codec, Message, Open, Packer};
+
+pub(crate) use crate::wire::Wire;
 
 pub(crate) const NODE_AS: u32 = 64512;
 pub(crate) const ROUTER_AS: u32 = 64500;
@@ -23,24 +25,6 @@ pub(crate) struct Sim {
     pub(crate) bfd_actions: Vec<Action>,
     /// The addresses of the node's interface.
     pub(crate) addresses: Vec<IpNet>,
-}
-
-/// What the router has seen of one connection.
-pub(crate) struct Wire {
-    pub(crate) transport: Transport,
-    pub(crate) began: Instant,
-    pub(crate) closed: bool,
-    /// The router does not read.
-    pub(crate) stalled: bool,
-    /// All that the node has sent.
-    pub(crate) bytes: Vec<u8>,
-    pub(crate) open: Option<Open>,
-    pub(crate) notification: Option<Notification>,
-    pub(crate) table: BTreeMap<IpNet, (NextHop, AttributeSet)>,
-    /// One line for each message.
-    pub(crate) log: Vec<String>,
-    router_open: Option<Open>,
-    wants_polling: bool,
 }
 
 impl Sim {
@@ -275,96 +259,6 @@ impl Sim {
 
     pub(crate) fn export(&self, prefix: &str) -> Export {
         self.engine.exports(net(prefix))[0].1
-    }
-}
-
-impl Wire {
-    fn new(transport: Transport, began: Instant) -> Self {
-        Self {
-            transport,
-            began,
-            closed: false,
-            stalled: false,
-            bytes: Vec::new(),
-            open: None,
-            notification: None,
-            table: BTreeMap::new(),
-            log: Vec::new(),
-            router_open: None,
-            wants_polling: false,
-        }
-    }
-
-    pub(crate) fn router_codec(&self) -> Codec {
-        Codec::negotiate(
-            self.router_open.as_ref().unwrap(),
-            self.open.as_ref().unwrap(),
-        )
-    }
-
-    pub(crate) fn code(&self) -> Option<ErrorCode> {
-        self.notification.as_ref().map(Notification::code)
-    }
-
-    pub(crate) fn route(&self, prefix: &str) -> &(NextHop, AttributeSet) {
-        &self.table[&net(prefix)]
-    }
-
-    pub(crate) fn take_log(&mut self) -> Vec<String> {
-        std::mem::take(&mut self.log)
-    }
-
-    fn receive(&mut self, mut bytes: &[u8]) {
-        self.bytes.extend(bytes);
-        while !bytes.is_empty() {
-            let codec = match (&self.open, &self.router_open) {
-                (Some(node), Some(router)) => Codec::negotiate(node, router),
-                _ => Codec::default().with_four_byte_as(true),
-            };
-            let (message, len) = codec
-                .decode(bytes)
-                .unwrap()
-                .expect("messages should be whole");
-            bytes = &bytes[len..];
-            let line = self.apply(message);
-            self.log.push(line);
-        }
-    }
-
-    fn apply(&mut self, message: Message<'_>) -> String {
-        match message {
-            Message::Open(open) => {
-                self.open = Some(open);
-                "open".into()
-            }
-            Message::Notification(notification) => {
-                self.notification = Some(notification);
-                "notification".into()
-            }
-            Message::Update(update) => {
-                assert_eq!(update.error(), None);
-                if let Some(family) = update.end_of_rib() {
-                    return format!("end of {family}");
-                }
-                let (mut withdrawn, mut announced) = (0, 0);
-                for nlri in update.withdrawn() {
-                    assert!(
-                        self.table.remove(&nlri.prefix).is_some(),
-                        "{nlri:?} was not announced"
-                    );
-                    withdrawn += 1;
-                }
-                for group in update.announced() {
-                    let route = (group.next_hop, update.attributes().to_set());
-                    announced += group.prefixes.clone().count();
-                    self.table
-                        .extend(group.prefixes.map(|nlri| (nlri.prefix, route.clone())));
-                }
-                format!("+{announced} -{withdrawn}")
-            }
-            Message::RouteRefresh(refresh) => format!("refresh {}", refresh.family),
-            _ => "keepalive".into(),
-        }
     }
 }
 

@@ -81,3 +81,37 @@ async fn a_connection_made_before_its_key_was_set_is_dropped() {
     let read = tokio::time::timeout(PATIENCE, unsigned.read(&mut [0; 64])).await;
     assert_eq!(read.unwrap().unwrap_or(0), 0);
 }
+
+#[tokio::test]
+async fn each_peer_of_a_listener_has_its_own_ttl_check() {
+    let (v6, exempt) = (IpAddr::from(Ipv6Addr::LOCALHOST), own_address());
+    let config = SpeakerConfig::new(ROUTER_AS)
+        .listen((LOCALHOST, 0).into())
+        .listen((v6, 0).into());
+    let router = Speaker::start(config).await.unwrap();
+    for peer in [
+        any_node().ttl_security(true).multihop(2),
+        PeerConfig::new(exempt, NODE_AS),
+        PeerConfig::new(v6, NODE_AS).ttl_security(true),
+        PeerConfig::subnet("::2/127".parse().unwrap(), NODE_AS),
+    ] {
+        router.add_peer(peer.passive(true)).await.unwrap();
+    }
+    let gets_through = async |source: IpAddr, ttl| {
+        let listener = router.listen_addresses()[usize::from(source.is_ipv6())];
+        let peer = PeerConfig::new(listener.ip(), ROUTER_AS).port(listener.port());
+        let node = announcing(peer.source(source).multihop(ttl)).await;
+        let timed_out =
+            |peer: &PeerStatus| matches!(peer.down_reason, Some(DownReason::TimedOut { .. }));
+        let outcome = peer_where(&node, |peer| peer.times_established > 0 || timed_out(peer)).await;
+        outcome.times_established > 0
+    };
+    let outcomes = tokio::join!(
+        gets_through(own_address(), 254),
+        gets_through(own_address(), 253),
+        gets_through(exempt, 1),
+        gets_through(v6, 255),
+        gets_through(v6, 254),
+    );
+    assert_eq!(outcomes, (true, false, true, true, false));
+}

@@ -72,13 +72,6 @@ impl Peer {
         }
     }
 
-    /// Whether the peer would keep our routes if the connection were lost now.
-    pub(in crate::engine) fn helps(&self) -> bool {
-        self.established()
-            .and_then(|session| session.terms)
-            .is_some_and(|terms| terms.peer_helps)
-    }
-
     pub(in crate::engine) fn reconfigure(
         &mut self,
         common: &mut Common,
