@@ -14,6 +14,7 @@ use vipd_proto::v1;
 use super::views;
 use crate::{
     daemon::{Daemon, Node},
+    host::HandoffCounters,
     probe::{Counters, Verdict},
     refusal::Refusal,
 };
@@ -25,6 +26,11 @@ pub(super) async fn render(daemon: &Daemon) -> Result<String, Refusal> {
     let vips = views::vips(daemon).await?;
     metrics.vips(&vips);
     metrics.backends(&vips);
+    if let Some(host) = &daemon.host
+        && !host.handoff_members().is_empty()
+    {
+        metrics.handoff(host.handoff_counters().await);
+    }
     let (probes, leases) = daemon
         .call(|node, _| (probes(node), node.intent.claims().leases().len()))
         .await?;
@@ -268,6 +274,26 @@ impl Metrics {
             "backend_connections",
             "Connections sent to the backend",
             each(|b| b.connections as f64),
+        );
+    }
+
+    fn handoff(&mut self, counters: HandoffCounters) {
+        let HandoffCounters {
+            passed,
+            taken,
+            unowned,
+            refused,
+        } = counters;
+        let events = [
+            ("passed", passed),
+            ("taken", taken),
+            ("unowned", unowned),
+            ("refused", refused),
+        ];
+        self.counter(
+            "handoff_packets",
+            "Packets by what hand-off did with them",
+            events.map(|(event, packets)| (labels([("event", &event)]), packets as f64)),
         );
     }
 

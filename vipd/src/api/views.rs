@@ -128,7 +128,7 @@ pub(super) async fn vips(daemon: &Daemon) -> Result<Vec<v1::Vip>, Refusal> {
 
 async fn backend_counters(daemon: &Daemon) -> Vec<BackendCounters> {
     match &daemon.host {
-        Some(_) => Vec::new(),
+        Some(host) => host.backend_counters().await,
         None => Vec::new(),
     }
 }

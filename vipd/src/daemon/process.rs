@@ -201,6 +201,7 @@ async fn start(
         .map_err(failure)?;
     if let Some(host) = &host {
         host.sweep();
+        host.follow(speaker.clone());
     }
 
     let unresolved = peers.unresolved(&settings);
@@ -304,7 +305,7 @@ async fn suspend(daemon: &Daemon) -> Result<Handover, Refusal> {
     daemon.events.publish(Event::node("restarting", ""));
     let _changes_are_over = timeout(STEP_TIME_LIMIT, daemon.store.lock()).await;
     if let Some(host) = &daemon.host {
-        let _ = timeout(STEP_TIME_LIMIT, host.settle()).await;
+        let _ = timeout(STEP_TIME_LIMIT, host.suspend()).await;
     }
     daemon.speaker.suspend().await?;
     daemon.call(|node, now| Handover::collect(node, now)).await

@@ -31,9 +31,17 @@ impl Mark {
         TAG | self.0 << 1
     }
 
-    /// The kernel's own route to an IPv4 address inherits this, and so loses to ours.
+    /// Also of the routes that are neither local nor learned.
     pub(super) fn address_metric(self) -> u32 {
         self.route_metric() | 1
+    }
+
+    pub(super) fn table(self) -> String {
+        format!("vipd_{:05x}", self.0)
+    }
+
+    pub(super) fn tunnel_device(self) -> String {
+        format!("vipdx-{:05x}", self.0)
     }
 
     pub(super) fn anchor_device(self) -> String {

@@ -5,13 +5,19 @@
 
 mod addresses;
 mod arp;
+mod balance;
 mod facts;
+mod handoff;
 mod kernel;
+mod learned;
+mod linger;
 mod mailbox;
 mod mark;
+mod nft;
 mod reporter;
 mod source_rule;
 mod status;
+mod steering;
 mod types;
 mod worker;
 
@@ -21,7 +27,11 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use tokio::sync::{mpsc, oneshot};
+use bgp_core::Speaker;
+use tokio::{
+    sync::{Notify, mpsc, oneshot, watch},
+    task::spawn_blocking,
+};
 
 pub use self::{
     facts::{Facts, Gateway, facts},
@@ -32,6 +42,7 @@ pub use self::{
 };
 use self::{
     kernel::{Kernel, link},
+    learned::Order,
     mailbox::{Mailbox, lock},
     mark::Mark,
     status::Status,
@@ -60,6 +71,10 @@ pub enum HostError {
 struct Handle(Arc<Shared>);
 
 struct Shared {
+    mark: Mark,
+    /// For the task that installs learned routes, which is done when its receiver is gone.
+    orders: watch::Sender<Order>,
+    routes_disturbed: Notify,
     wishes: Mailbox<Wishes>,
     status: Mutex<Status>,
 }
@@ -72,9 +87,12 @@ impl Host {
         instance: &Path,
     ) -> Result<(Self, mpsc::Receiver<Report>), HostError> {
         let mark = Mark::of(instance);
-        let opened = tokio::task::spawn_blocking(move || open(mark)).await;
+        let opened = spawn_blocking(move || open(mark)).await;
         let kernel = opened.map_err(io::Error::from)??;
         let shared = Arc::new(Shared {
+            mark,
+            orders: watch::Sender::new(order(config)),
+            routes_disturbed: Notify::new(),
             wishes: Mailbox::new()?,
             status: Mutex::default(),
         });
@@ -95,6 +113,16 @@ impl Host {
 
     pub fn set_config(&self, config: &HostConfig) {
         self.wish(|wishes| wishes.config = Some(config.clone()));
+        self.shared().orders.send_if_modified(|old| {
+            let is_running = !matches!(old, Order::Stop | Order::Freeze);
+            is_running && std::mem::replace(old, order(config)) != *old
+        });
+    }
+
+    /// Installs the speaker's learned routes whenever the config asks for it. Call it once.
+    pub fn follow(&self, speaker: Speaker) {
+        let orders = self.shared().orders.subscribe();
+        tokio::spawn(learned::follow(speaker, Arc::clone(&self.0.0), orders));
     }
 
     /// Says that every VIP has been set, so what an earlier run left for others can go. No rule is
@@ -110,11 +138,19 @@ impl Host {
         let _ = done.await;
     }
 
+    /// Before a restart: applies the wishes so far, and keeps the learned routes when sessions close.
+    pub async fn suspend(&self) {
+        self.shared().orders.send_replace(Order::Freeze);
+        self.settle().await;
+    }
+
     /// Takes everything away but what lingering VIPs need, whose addresses expire after `linger`.
     /// Later wishes are ignored.
     pub async fn stop(&self) {
         self.wish(|wishes| wishes.stop = true);
+        self.shared().orders.send_replace(Order::Stop);
         self.settle().await;
+        self.shared().orders.closed().await;
     }
 
     pub fn warnings(&self) -> Vec<String> {
@@ -124,6 +160,25 @@ impl Host {
     /// Empty without hand-off.
     pub fn handoff_members(&self) -> Vec<Member> {
         lock(&self.shared().status).members.clone()
+    }
+
+    /// Zero where the kernel cannot tell.
+    pub async fn handoff_counters(&self) -> HandoffCounters {
+        if self.handoff_members().is_empty() {
+            return HandoffCounters::default();
+        }
+        let table = self.shared().mark.table();
+        handoff::counters(&ask_kernel(move || nft::query::counters(&table)).await)
+    }
+
+    /// Empty where the kernel cannot tell.
+    pub async fn backend_counters(&self) -> Vec<BackendCounters> {
+        let vips = lock(&self.shared().status).balanced.clone();
+        if vips.is_empty() {
+            return Vec::new();
+        }
+        let table = self.shared().mark.table();
+        ask_kernel(move || balance::counters(&table, &vips)).await
     }
 
     fn wish(&self, change: impl FnOnce(&mut Wishes)) {
@@ -139,6 +194,18 @@ impl Drop for Handle {
     fn drop(&mut self) {
         self.0.wishes.post(|wishes| wishes.abandon = true);
     }
+}
+
+async fn ask_kernel<T: Default + Send + 'static>(
+    ask: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> T {
+    spawn_blocking(|| ask().unwrap_or_default())
+        .await
+        .unwrap_or_default()
+}
+
+fn order(config: &HostConfig) -> Order {
+    config.install_routes.map_or(Order::Off, Order::Install)
 }
 
 fn open(mark: Mark) -> Result<Kernel, HostError> {

@@ -43,6 +43,14 @@ impl Reporter {
         }
     }
 
+    pub(super) fn connections(&mut self, vip: &Name, open: u64) {
+        let report = Report::Connections {
+            vip: vip.clone(),
+            open,
+        };
+        self.connections.insert(vip.clone(), report);
+    }
+
     pub(super) fn flush(&mut self) {
         while let Ok(permit) = self.channel.try_reserve() {
             match (self.applied.pop_first()).or_else(|| self.connections.pop_first()) {

@@ -11,6 +11,7 @@ use netlink_packet_core::{NLM_F_CREATE, Parseable};
 use netlink_packet_route::rule::{RuleAction, RuleAttribute, RuleMessage};
 
 use super::{
+    HostVip,
     kernel::{
         Kernel, View, family,
         netlink::Request,
@@ -19,6 +20,9 @@ use super::{
     mark::PROTOCOL,
 };
 
+/// The bit that nftables sets on the replies of balanced connections.
+pub(super) const REPLY_MARK: u32 = 0x40;
+
 const NEW: u16 = 32;
 const DELETE: u16 = 33;
 const GET: u16 = 34;
@@ -26,17 +30,27 @@ const PRIORITY: u32 = 118;
 /// The kernel tries the rules one by one, for every packet.
 const MAX_RULES: usize = 256;
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Selector {
+    From(IpNet),
+    Marked { family: u8 },
+}
+
 /// With no VIPs, it takes rules and routes away.
-pub(super) fn apply(kernel: &mut Kernel, vips: &[IpNet]) -> Result<(), String> {
-    let mut sources = BTreeSet::from_iter(IpNet::aggregate(&vips.to_vec()));
-    let needed = sources.len();
+pub(super) fn apply(kernel: &mut Kernel, vips: &[&HostVip]) -> Result<(), String> {
+    let prefixes = vips.iter().flat_map(|vip| vip.addresses.iter().copied());
+    let mut prefixes = IpNet::aggregate(&prefixes.collect());
+    let needed = prefixes.len();
     if needed > MAX_RULES {
-        sources.clear();
+        prefixes.clear();
+    }
+    let families = BTreeSet::from_iter(prefixes.iter().map(|vip| u8::from(family(vip.addr()))));
+    let mut sources = BTreeSet::from_iter(prefixes.into_iter().map(Selector::From));
+    if vips.iter().any(|vip| !vip.ports.is_empty()) {
+        sources.extend(families.iter().map(|&family| Selector::Marked { family }));
     }
     let mut routes = routes(&kernel.view);
-    routes.retain(|route| {
-        (sources.iter()).any(|vip| family(vip.addr()) == family(route.prefix.addr()))
-    });
+    routes.retain(|route| families.contains(&family(route.prefix.addr()).into()));
     write(kernel, &sources, &routes)
         .map_err(|error| format!("cannot write the source rule: {error}"))?;
     if needed > MAX_RULES {
@@ -66,12 +80,12 @@ fn routes(view: &View) -> Vec<Route> {
     subnets.into_iter().filter_map(route).collect()
 }
 
-fn write(kernel: &mut Kernel, sources: &BTreeSet<IpNet>, routes: &[Route]) -> io::Result<()> {
+fn write(kernel: &mut Kernel, sources: &BTreeSet<Selector>, routes: &[Route]) -> io::Result<()> {
     let table = kernel.view.mark.route_metric();
     let netlink = &mut kernel.netlink;
     let old_routes = route::list(netlink, Some(table), None)?;
     let list = Request::new(GET, 0, &RuleMessage::default());
-    let old_sources = BTreeSet::from_iter(netlink.dump(&list, |rule| source_of(rule, table))?);
+    let old_sources = BTreeSet::from_iter(netlink.dump(&list, |rule| selector_of(rule, table))?);
 
     let stale =
         (old_routes.iter()).filter(|old| !routes.iter().any(|new| new.prefix == old.prefix));
@@ -85,30 +99,44 @@ fn write(kernel: &mut Kernel, sources: &BTreeSet<IpNet>, routes: &[Route]) -> io
     Ok(outcomes.collect::<Result<(), _>>()?)
 }
 
-fn rule(source: IpNet, table: u32) -> RuleMessage {
+fn rule(selector: Selector, table: u32) -> RuleMessage {
     let mut message = RuleMessage::default();
-    message.header.family = family(source.addr());
-    message.header.src_len = source.prefix_len();
     message.header.action = RuleAction::ToTable;
     message.attributes = vec![
-        RuleAttribute::Source(source.addr()),
         RuleAttribute::Table(table),
         RuleAttribute::Priority(PRIORITY),
         RuleAttribute::Protocol(PROTOCOL.into()),
     ];
+    match selector {
+        Selector::From(vip) => {
+            message.header.family = family(vip.addr());
+            message.header.src_len = vip.prefix_len();
+            message.attributes.push(RuleAttribute::Source(vip.addr()));
+        }
+        Selector::Marked { family } => {
+            message.header.family = family.into();
+            let mark = [
+                RuleAttribute::FwMark(REPLY_MARK),
+                RuleAttribute::FwMask(REPLY_MARK),
+            ];
+            message.attributes.extend(mark);
+        }
+    }
     message
 }
 
-fn source_of(payload: &[u8], table: u32) -> Option<IpNet> {
-    let message = RuleMessage::parse(payload).ok()?;
-    if !message.attributes.contains(&RuleAttribute::Table(table)) {
+fn selector_of(payload: &[u8], table: u32) -> Option<Selector> {
+    let RuleMessage {
+        header, attributes, ..
+    } = RuleMessage::parse(payload).ok()?;
+    if !attributes.contains(&RuleAttribute::Table(table)) {
         return None;
     }
-    message
-        .attributes
-        .iter()
-        .find_map(|attribute| match attribute {
-            RuleAttribute::Source(address) => IpNet::new(*address, message.header.src_len).ok(),
-            _ => None,
-        })
+    attributes.iter().find_map(|attribute| match attribute {
+        RuleAttribute::Source(ip) => IpNet::new(*ip, header.src_len).ok().map(Selector::From),
+        RuleAttribute::FwMark(_) => Some(Selector::Marked {
+            family: header.family.into(),
+        }),
+        _ => None,
+    })
 }

@@ -1,14 +1,17 @@
 //! What the host's threads show to the daemon.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use super::Member;
+use super::{HostVip, Member};
+use crate::name::Name;
 
 #[derive(Default)]
 pub(super) struct Status {
     /// By the part that has them.
     warnings: BTreeMap<&'static str, Vec<String>>,
     pub members: Vec<Member>,
+    /// The VIPs that have balanced ports.
+    pub balanced: BTreeMap<Name, Arc<HostVip>>,
 }
 
 impl Status {

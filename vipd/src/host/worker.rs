@@ -11,13 +11,22 @@ use std::{
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    HostVip, Presence, Report, Shared, addresses::Addresses, arp, kernel::Kernel, mailbox::lock,
-    reporter::Reporter, source_rule,
+    HostVip, Presence, Report, Shared,
+    addresses::Addresses,
+    arp,
+    kernel::Kernel,
+    linger::Connections,
+    mailbox::lock,
+    reporter::Reporter,
+    source_rule,
+    steering::{Steering, Vips},
 };
 use crate::{config::host::HostConfig, name::Name};
 
 /// After the kernel could not be read, or the daemon had no room for a report.
 const PAUSE: Duration = Duration::from_millis(20);
+
+const COUNT_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Wishes {
@@ -35,8 +44,11 @@ pub(super) struct Worker {
     shared: Arc<Shared>,
     kernel: Kernel,
     config: HostConfig,
-    vips: BTreeMap<Name, Arc<HostVip>>,
+    vips: Vips,
     addresses: Addresses,
+    steering: Steering,
+    /// When the connections of lingering VIPs are next counted.
+    count_at: Option<Instant>,
     reporter: Reporter,
     waiters: Vec<oneshot::Sender<()>>,
     /// Whether `vips` is all of them.
@@ -53,12 +65,15 @@ impl Worker {
         config: HostConfig,
         reports: mpsc::Sender<Report>,
     ) -> Self {
+        let now = Instant::now();
         Self {
+            steering: Steering::new(shared.mark.table(), now),
+            count_at: None,
             shared,
             kernel,
             config,
             vips: BTreeMap::new(),
-            addresses: Addresses::new(Instant::now()),
+            addresses: Addresses::new(now),
             reporter: Reporter::new(reports),
             waiters: Vec::new(),
             is_swept: false,
@@ -98,14 +113,7 @@ impl Worker {
             self.is_reshaped = true;
         }
         if wishes.stop {
-            self.is_stopping = true;
-            let mut leaving = self.vips.clone();
-            leaving.retain(|_, vip| vip.presence != Presence::Linger);
-            for (name, vip) in leaving {
-                let mut vip = HostVip::clone(&vip);
-                vip.presence = Presence::Absent;
-                self.replace(name, Some(vip));
-            }
+            self.wind_down();
         }
         if wishes.sweep || wishes.stop {
             self.is_swept = true;
@@ -115,45 +123,97 @@ impl Worker {
         self.waiters.append(&mut wishes.waiters);
     }
 
+    /// Leaves the VIPs that linger, and the rules of those that still balance a connection.
+    fn wind_down(&mut self) {
+        self.is_stopping = true;
+        let is_balanced = self.vips.values().any(|vip| !vip.ports.is_empty());
+        let connections = is_balanced.then(Connections::read).and_then(Result::ok);
+        let mut leaving = self.vips.clone();
+        leaving.retain(|_, vip| {
+            vip.presence != Presence::Linger
+                || !vip.addresses.iter().any(|&net| self.kernel.view.has(net))
+        });
+        if leaving.len() == self.vips.len() {
+            self.config.handoff = None;
+            self.config.source_rule = false;
+        }
+        for (name, vip) in leaving {
+            let is_in_use = connections
+                .as_ref()
+                .is_some_and(|open| open.are_balanced_by(&vip));
+            let absent = || HostVip {
+                presence: Presence::Absent,
+                ..HostVip::clone(&vip)
+            };
+            self.replace(name, is_in_use.then(absent));
+        }
+    }
+
     fn replace(&mut self, name: Name, vip: Option<HostVip>) {
         let new = vip.map(Arc::new);
         let old = self.vips.remove(&name);
         self.addresses.replace(old.as_ref(), new.as_ref());
         self.is_reshaped |=
             old.as_ref().map(|v| &v.addresses) != new.as_ref().map(|v| &v.addresses);
+        self.steering.replace(&name, old.as_ref(), new.as_ref());
+        if new
+            .as_ref()
+            .is_some_and(|vip| vip.presence == Presence::Linger)
+        {
+            self.count_at = Some(Instant::now());
+        }
+        let balanced = new.clone().filter(|vip| !vip.ports.is_empty());
+        let mut status = lock(&self.shared.status);
+        let was_balanced = status.balanced.remove(&name).is_some();
+        self.is_reshaped |= was_balanced != balanced.is_some();
+        status
+            .balanced
+            .extend(balanced.map(|vip| (name.clone(), vip)));
         self.reporter.forget(&name);
         self.vips.extend(new.map(|vip| (name, vip)));
     }
 
     /// True once the kernel is as wished, as far as it can be.
     fn step(&mut self, now: Instant) -> io::Result<bool> {
-        let mut changes = self.kernel.take_changes()?;
-        changes.node |= std::mem::take(&mut self.is_reshaped);
-        self.addresses.notice(&changes, &self.kernel.view);
-        if changes.node {
+        self.notice()?;
+        if std::mem::take(&mut self.is_reshaped) {
             self.shape_node();
         }
+        // Rules come before addresses, so that no client arrives ahead of them.
+        if self.is_swept {
+            self.steering
+                .work(&mut self.kernel, &self.config, &self.vips, now);
+        }
         self.addresses.work(&mut self.kernel, now)?;
-        let warning = self.addresses.warning().cloned();
-        lock(&self.shared.status).warn("addresses", warning);
+        self.notice()?;
 
-        let changes = self.kernel.take_changes()?;
-        self.addresses.notice(&changes, &self.kernel.view);
-        self.is_reshaped |= changes.node;
+        let mut status = lock(&self.shared.status);
+        status.warn("addresses", self.addresses.warning().cloned());
+        status.warn("rules", self.steering.warnings());
+        status.members = self.steering.members(&self.vips);
         Ok(self.addresses.is_settled())
     }
 
+    fn notice(&mut self) -> io::Result<()> {
+        let mut changes = self.kernel.take_changes()?;
+        if changes.node || changes.routes {
+            self.shared.routes_disturbed.notify_one();
+        }
+        self.is_reshaped |= changes.node;
+        changes.node = self.is_reshaped;
+        self.addresses.notice(&changes, &self.kernel.view);
+        Ok(())
+    }
+
     fn shape_node(&mut self) {
+        self.steering.reshape();
         if self.addresses.has_ipv4() {
             let outcome = arp::silence(&mut self.kernel);
             lock(&self.shared.status).warn("arp", outcome.err());
         }
         if self.is_swept {
-            let needs_rule = |vip: &&Arc<HostVip>| {
-                self.config.source_rule && !(self.is_stopping && vip.presence == Presence::Absent)
-            };
-            let vips = self.vips.values().filter(needs_rule);
-            let vips = Vec::from_iter(vips.flat_map(|vip| vip.addresses.iter().copied()));
+            let vips = self.vips.values().filter(|_| self.config.source_rule);
+            let vips = Vec::from_iter(vips.map(Arc::as_ref));
             let outcome = source_rule::apply(&mut self.kernel, &vips);
             lock(&self.shared.status).warn("source rule", outcome.err());
         }
@@ -161,22 +221,54 @@ impl Worker {
 
     fn report(&mut self) {
         for (name, vip) in &self.vips {
-            let result = self.addresses.result(vip);
-            self.reporter.applied(name, vip.revision, result);
+            let needs_rules = self.config.handoff.is_some() || !vip.ports.is_empty();
+            if self.is_swept || !needs_rules {
+                let result = self
+                    .addresses
+                    .result(vip)
+                    .and_then(|()| self.steering.result(name));
+                self.reporter.applied(name, vip.revision, result);
+            }
+        }
+        if self.count_at.is_some_and(|at| at <= Instant::now()) {
+            self.count_connections();
         }
         self.reporter.flush();
         self.waiters.clear();
     }
 
+    fn count_connections(&mut self) {
+        let is_lingering = |(_, vip): &(_, &Arc<HostVip>)| vip.presence == Presence::Linger;
+        let lingering = Vec::from_iter(self.vips.iter().filter(is_lingering));
+        self.count_at = (!lingering.is_empty()).then(|| Instant::now() + COUNT_EVERY);
+        let mut problem = None;
+        match self.count_at.map(|_| Connections::read()) {
+            Some(Ok(connections)) => {
+                for (name, vip) in lingering {
+                    let open =
+                        connections.open(vip, &self.kernel.view, self.config.handoff.is_some());
+                    self.reporter.connections(name, open);
+                }
+            }
+            Some(Err(error)) => problem = Some(format!("cannot count open connections: {error}")),
+            None => {}
+        }
+        lock(&self.shared.status).warn("connections", problem);
+    }
+
     fn wait(&self) {
         let now = Instant::now();
-        let mut timeout = self.addresses.wake_at(now).saturating_duration_since(now);
+        let count_at = self.count_at.filter(|_| self.addresses.is_settled());
+        let others = self.steering.wake_at().into_iter().chain(count_at);
+        let wake_at = others.fold(self.addresses.wake_at(now), Instant::min);
+        let mut timeout = wake_at.saturating_duration_since(now);
         if self.is_reshaped {
             timeout = Duration::ZERO;
         } else if self.reporter.is_behind() {
             timeout = timeout.min(PAUSE);
         }
-        self.shared.wishes.wait([self.kernel.as_fd()], timeout);
+        let sockets = self.steering.sockets().chain([self.kernel.as_fd()]);
+        self.shared.wishes.wait(sockets, timeout);
     }
 
     fn leave(mut self) {

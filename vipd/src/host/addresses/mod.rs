@@ -293,6 +293,7 @@ impl Addresses {
             link: None,
             source: self.sources[usize::from(net.addr().is_ipv6())],
             can_route: anchored || net.addr().is_ipv6(),
+            can_replace: net.addr().is_ipv6(),
         };
         let Some(vip) = vip.filter(|vip| vip.presence == Presence::Serve) else {
             return Ok(want);
@@ -312,12 +313,17 @@ impl Addresses {
 
     fn request(&self, view: &View, prefix: IpNet, step: Step, anchor: Option<u32>) -> Request {
         let (ip, mark) = (prefix.addr(), view.mark);
-        let link = anchor.filter(|_| ip.is_ipv4()).unwrap_or(link::LOOPBACK);
-        let mut route = Route::local(prefix, mark.route_metric(), link);
+        let mut route = match anchor.filter(|_| ip.is_ipv4()) {
+            Some(anchor) => Route::local(prefix, 0, anchor),
+            None => Route::local(prefix, mark.route_metric(), link::LOOPBACK),
+        };
         match step {
             Step::SetRoute(source) => {
                 route.source = source;
-                route.replace_for(self.route_lifetime())
+                match ip {
+                    IpAddr::V4(_) => route.prepend(),
+                    IpAddr::V6(_) => route.replace_for(self.route_lifetime()),
+                }
             }
             Step::DeleteRoute => route.delete(),
             Step::AddAddress(link) => address::add(ip, link, mark, LIFETIME),

@@ -14,6 +14,8 @@ pub(super) struct Want {
     pub link: Option<u32>,
     pub source: Option<IpAddr>,
     pub can_route: bool,
+    /// To replace an IPv4 route could hit the kernel's own, which has the same metric.
+    pub can_replace: bool,
 }
 
 #[derive(Default)]
@@ -69,6 +71,8 @@ fn route(want: &Want, have: &Have) -> Vec<Step> {
     } else if have.route == Some(want.source) {
         let links = have.kernel_routes.iter().copied();
         links.map(Step::DeleteKernelRoute).collect()
+    } else if have.route.is_some() && !want.can_replace {
+        vec![Step::DeleteRoute, Step::SetRoute(want.source)]
     } else {
         vec![Step::SetRoute(want.source)]
     }
@@ -93,6 +97,7 @@ mod tests {
             link: Some(1),
             source: NODE,
             can_route: true,
+            can_replace: true,
         }
     }
 
@@ -130,6 +135,17 @@ mod tests {
         }
         have.route = Some(NODE);
         assert_eq!(plan(&want(Serve), &have), [DeleteRoute]);
+    }
+
+    #[test]
+    fn the_route_follows_the_nodes_address() {
+        let mut want = Want {
+            source: None,
+            ..want(Linger)
+        };
+        assert_eq!(plan(&want, &held_on(&[1])), [SetRoute(None)]);
+        want.can_replace = false;
+        assert_eq!(plan(&want, &held_on(&[1])), [DeleteRoute, SetRoute(None)]);
     }
 
     #[test]

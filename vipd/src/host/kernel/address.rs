@@ -71,6 +71,13 @@ pub(in crate::host) fn renew(ip: IpAddr, link: u32, mark: Mark, lifetime: Durati
     Request::new(NEW, NLM_F_REPLACE, &marked(ip, link, mark, lifetime))
 }
 
+/// One that stays for as long as its device.
+pub(in crate::host) fn link_local(ip: IpAddr, link: u32) -> Request {
+    let mut message = message(ip, link);
+    message.header.scope = AddressScope::Link;
+    Request::new(NEW, NLM_F_CREATE | NLM_F_REPLACE, &message)
+}
+
 pub(in crate::host) fn delete(ip: IpAddr, link: u32) -> Request {
     Request::new(DELETE, 0, &message(ip, link))
 }

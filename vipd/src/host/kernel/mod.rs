@@ -2,6 +2,7 @@
 //! keep current.
 
 pub(super) mod address;
+pub(super) mod flows;
 pub(super) mod link;
 pub(super) mod netlink;
 pub(super) mod route;
@@ -56,6 +57,8 @@ pub(super) struct Changes {
     pub prefixes: Vec<IpNet>,
     /// Links, the node's own addresses, default routes, or routes and rules of vipd's that went.
     pub node: bool,
+    /// A route of vipd's went that is not in the local table.
+    pub routes: bool,
     /// The view was read anew.
     pub everything: bool,
 }
@@ -140,6 +143,7 @@ impl View {
         view.changes = Changes {
             prefixes: Vec::new(),
             node: true,
+            routes: true,
             everything: true,
         };
         Ok(view)
@@ -151,6 +155,11 @@ impl View {
 
     pub(super) fn copies(&self, ip: IpAddr) -> &[Address] {
         self.addresses.get(&ip).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether we hold the prefix, or anyone has it as an address.
+    pub(super) fn has(&self, prefix: IpNet) -> bool {
+        self.local_routes.contains_key(&prefix) || self.addresses.contains_key(&prefix.addr())
     }
 
     pub(super) fn is_ours(&self, address: &Address) -> bool {
@@ -218,10 +227,20 @@ impl View {
         } else if u8::from(header.protocol) != PROTOCOL {
             self.changes.node |= header.destination_prefix_length == 0;
         } else if !exists && event.sender != own_port {
-            // Learned routes come and go in bulk, and have a keeper of their own.
+            self.changes.routes = true;
+            // The others are learned routes, which have a keeper of their own.
             let is_ours = |route: Route| route.metric == self.mark.address_metric();
             self.changes.node |= Route::parse(event.payload).is_some_and(is_ours);
         }
+    }
+
+    /// An IPv4 route needs metric zero to come before the kernel's, so its device tells whose it is.
+    fn is_our_local_route(&self, route: &Route) -> bool {
+        let is_anchor = |hop: &route::Hop| {
+            (self.links.get(&hop.link)).is_some_and(|link| link.name == self.mark.anchor_device())
+        };
+        route.protocol == PROTOCOL
+            && (route.metric == self.mark.route_metric() || route.hops.iter().any(is_anchor))
     }
 
     fn apply_local_route(&mut self, route: &Route, exists: bool) {
@@ -229,7 +248,7 @@ impl View {
         if route.table != route::LOCAL_TABLE || route.kind != RouteType::Local {
             return;
         }
-        if route.protocol == PROTOCOL && route.metric == self.mark.route_metric() {
+        if self.is_our_local_route(route) {
             if exists {
                 self.local_routes.insert(prefix, route.source);
             } else {

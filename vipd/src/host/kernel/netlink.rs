@@ -3,6 +3,7 @@
 
 use std::{
     io,
+    net::IpAddr,
     ops::ControlFlow,
     os::fd::{AsFd, BorrowedFd},
 };
@@ -279,4 +280,9 @@ pub(in crate::host) fn nested<'a>(attributes: &'a [u8], path: &[u16]) -> Option<
 
 pub(in crate::host) fn text(value: &[u8]) -> String {
     String::from_utf8_lossy(value.strip_suffix(&[0]).unwrap_or(value)).into_owned()
+}
+
+pub(super) fn ip(bytes: &[u8]) -> Option<IpAddr> {
+    let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+    (v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))).ok()
 }

@@ -8,12 +8,12 @@ use std::{
 };
 
 use ipnet::IpNet;
-use netlink_packet_core::{NLM_F_CREATE, NLM_F_REPLACE, Parseable};
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE, Parseable};
 use netlink_packet_route::{
     AddressFamily,
     route::{
-        RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteNextHop, RouteScope,
-        RouteType, RouteVia,
+        RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteMetric, RouteNextHop,
+        RouteScope, RouteType, RouteVia,
     },
 };
 use netlink_sys::protocols::NETLINK_ROUTE;
@@ -28,6 +28,7 @@ use crate::host::mark::PROTOCOL;
 pub(in crate::host) const NEW: u16 = 24;
 pub(in crate::host) const DELETE: u16 = 25;
 const GET: u16 = 26;
+const RTAX_MTU: u32 = 2;
 
 pub(in crate::host) const MAIN_TABLE: u32 = 254;
 pub(in crate::host) const LOCAL_TABLE: u32 = 255;
@@ -115,6 +116,23 @@ impl Route {
         Request::new(NEW, NLM_F_CREATE | NLM_F_REPLACE, &self.message())
     }
 
+    pub(in crate::host) fn replace_with_locked_mtu(&self, mtu: u32) -> Request {
+        let mut message = self.message();
+        let metrics = vec![RouteMetric::Lock(1 << RTAX_MTU), RouteMetric::Mtu(mtu)];
+        message.attributes.push(RouteAttribute::Metrics(metrics));
+        Request::new(NEW, NLM_F_CREATE | NLM_F_REPLACE, &message)
+    }
+
+    /// Fails if anyone has a route with this prefix and metric.
+    pub(in crate::host) fn create(&self) -> Request {
+        Request::new(NEW, NLM_F_CREATE | NLM_F_EXCL, &self.message())
+    }
+
+    /// Puts an IPv4 route before the others of its prefix and metric.
+    pub(in crate::host) fn prepend(&self) -> Request {
+        Request::new(NEW, NLM_F_CREATE, &self.message())
+    }
+
     /// Only IPv6 routes can expire.
     pub(in crate::host) fn replace_for(&self, lifetime: Duration) -> Request {
         self.expiring(NLM_F_REPLACE, lifetime)
@@ -134,10 +152,9 @@ impl Route {
 
     fn expiring(&self, flags: u16, lifetime: Duration) -> Request {
         let mut message = self.message();
-        if matches!(self.prefix, IpNet::V6(_)) {
-            let expires = RouteAttribute::Expires(seconds(lifetime));
-            message.attributes.push(expires);
-        }
+        message
+            .attributes
+            .push(RouteAttribute::Expires(seconds(lifetime)));
         Request::new(NEW, NLM_F_CREATE | flags, &message)
     }
 
