@@ -1,0 +1,174 @@
+//! The packets and connections that hand-off could easily get wrong.
+
+use std::io::ErrorKind;
+use std::net::UdpSocket;
+
+use lab::{eventually, eventually_eq};
+
+use super::site::{OVER_IPV4, OVER_IPV6, Site, VIP, await_alive};
+use crate::echo::{Client, PORT, Server, assert_all_work, exchange, open_many};
+
+/// Such a connection's segments are too large for the tunnel, and have no tracking entry.
+fn connections_older_than_the_rules_are_found(handoff: &str) {
+    let site = Site::new();
+    let _servers = site.servers();
+    let vipds = [0, 1, 2].map(|node| site.vipd(node, ""));
+    site.await_paths(&[0, 1, 2]);
+    site.steer_to(0);
+    let mut clients = open_many(&site.client, &VIP, 5);
+    assert!(clients[0].segment_size() > 1440);
+    clients.extend(open_many(&site.nodes[0], &VIP, 2));
+
+    for (node, vipd) in vipds.iter().enumerate() {
+        vipd.rewrite_config(&Site::config(node, handoff));
+        vipd.ctl("reload");
+    }
+    vipds.iter().for_each(|vipd| await_alive(vipd, 3));
+    site.steer_to(1);
+    assert_all_work(&mut clients);
+    site.steer_to(0);
+    assert_all_work(&mut clients);
+}
+
+#[test]
+fn connections_older_than_the_rules_are_found_over_ipv4() {
+    connections_older_than_the_rules_are_found(OVER_IPV4);
+}
+
+#[test]
+fn connections_older_than_the_rules_are_found_over_ipv6() {
+    connections_older_than_the_rules_are_found(OVER_IPV6);
+}
+
+#[test]
+fn a_listener_bound_to_the_vip_is_not_taken_for_the_owner_even_without_tracking_entries() {
+    let site = Site::new();
+    let bind = |node| VIP.map(|vip| Server::bound(node, vip, PORT));
+    let _servers = site.nodes.each_ref().map(bind);
+    let _vipds = site.cluster(OVER_IPV4);
+    let mut clients = open_many(&site.client, &VIP, 20);
+    clients.extend(open_many(&site.nodes[0], &VIP, 2));
+    for node in 0..3 {
+        site.nodes
+            .iter()
+            .for_each(|node| drop(node.run("conntrack --flush")));
+        site.steer_to(node);
+        assert_all_work(&mut clients);
+    }
+}
+
+#[test]
+fn a_connection_that_nobody_owns_is_reset_after_one_round() {
+    let site = Site::new();
+    let _servers = site.servers();
+    let vipds = [0, 1].map(|node| site.vipd(node, OVER_IPV4));
+    site.await_paths(&[0, 1]);
+    await_alive(&vipds[0], 2);
+    // The third is a member whose vipd has not started, so nobody asks it.
+    for vip in VIP {
+        site.nodes[2].run(&format!("ip address add {vip} dev lo"));
+    }
+    site.steer_to(2);
+    let mut clients = open_many(&site.client, &VIP, 5);
+    site.steer_to(0);
+    exchange(&mut clients);
+    assert!(
+        clients
+            .iter()
+            .all(|c| c.failure == Some(ErrorKind::ConnectionReset))
+    );
+    assert!((10..=site.counter(0, "passed")).contains(&site.counter(0, "unowned")));
+    assert_eq!(site.counter(1, "passed"), 0);
+}
+
+#[test]
+fn packet_too_big_reaches_the_owner() {
+    let site = Site::new();
+    let _servers = site.servers();
+    let _vipds = site.cluster(OVER_IPV4);
+    site.steer_to(0);
+    let mut clients = open_many(&site.client, &VIP, 1);
+    site.steer_to(1);
+    site.tor
+        .run("ip route add 10.0.9.2 dev client mtu lock 1300");
+    site.tor
+        .run("ip route add 2001:db8:9::2 dev client mtu lock 1300");
+    assert_all_work(&mut clients);
+    for client in ["10.0.9.2", "2001:db8:9::2"] {
+        let route = site.nodes[0].run(&format!("ip route get {client}"));
+        assert!(route.contains("mtu 1300"), "{route}");
+    }
+}
+
+#[test]
+fn connections_that_another_table_forwards_are_handed_off() {
+    let site = Site::new();
+    let _backend = Server::start(&site.client);
+    for node in &site.nodes {
+        node.forward();
+        node.write(
+            "proxy.nft",
+            "table ip proxy {
+                chain in { type nat hook prerouting priority dstnat
+                    ip daddr 198.51.100.10 tcp dport 7000 dnat to 10.0.9.2; }
+                chain out { type nat hook postrouting priority srcnat; ct status dnat masquerade; }
+            }",
+        );
+        node.run("nft --file proxy.nft");
+    }
+    let _vipds = site.cluster(OVER_IPV4);
+    let mut clients = open_many(&site.client, &VIP[..1], 30);
+    for node in 0..3 {
+        site.steer_to(node);
+        assert_all_work(&mut clients);
+    }
+}
+
+#[test]
+fn tunnel_packets_from_a_stranger_are_dropped() {
+    let site = Site::new();
+    let _vipds = site.cluster(OVER_IPV4);
+    let stranger = site.client.enter(|| UdpSocket::bind("0.0.0.0:0")).unwrap();
+    // A VXLAN header with the tunnel's network ID, and an empty frame.
+    let packet = [&[8, 0, 0, 0, 0, 0, 118, 0][..], &[0; 60]].concat();
+    stranger.send_to(&packet, "10.0.0.2:4797").unwrap();
+    eventually_eq("the count of refusals", || site.counter(0, "refused"), 1);
+}
+
+#[test]
+fn rules_and_tunnel_come_back_and_leave_nothing_when_handoff_is_turned_off() {
+    let site = Site::new();
+    let _servers = site.servers();
+    let vipds = site.cluster(OVER_IPV4);
+    let node = &site.nodes[0];
+    site.steer_to(1);
+    let mut clients = open_many(&site.client, &VIP, 3);
+
+    let tunnel = || node.run("ip -brief link show type vxlan");
+    let rules = || node.run("nft --stateless list ruleset");
+    let device = tunnel().split(' ').next().unwrap().to_owned();
+    node.run(&format!("ip link delete {device}"));
+    eventually("the tunnel is back", tunnel, |link| link.contains(",UP"));
+    node.run("nft flush ruleset");
+    eventually("the rules are back", rules, |all| all.contains(&device));
+    await_alive(&vipds[0], 3);
+    site.steer_to(0);
+    assert_all_work(&mut clients);
+
+    vipds[0].rewrite_config(&Site::config(0, ""));
+    vipds[0].ctl("reload");
+    eventually_eq("what is left", || rules() + &tunnel(), "");
+    await_alive(&vipds[1], 2);
+    assert_eq!(Client::open(&site.client, VIP[0]).server, "node0");
+}
+
+#[test]
+fn a_port_that_is_taken_is_named_and_the_vip_is_still_served() {
+    let site = Site::new();
+    let squatter = site.nodes[0].enter(|| UdpSocket::bind("0.0.0.0:4797"));
+    let mut vipd = site.vipd(0, OVER_IPV4);
+    vipd.process().await_log("UDP port 4797 is taken");
+    site.await_paths(&[0]);
+    drop(squatter);
+    await_alive(&vipd, 1);
+}
