@@ -11,7 +11,7 @@ use clap::{Parser, Subcommand};
 use crate::{
     config::Config,
     daemon::{self, Failure},
-    demo,
+    demo, import,
     text::{count, printable},
 };
 
@@ -38,6 +38,8 @@ enum Command {
         #[arg(long)]
         this_node: bool,
     },
+    /// Print a config that does what a keepalived.conf and a haproxy.cfg do
+    Import(import::command::Options),
     /// Show a failover on loopback, with no root, config or router
     Demo,
     #[command(hide = true, subcommand)]
@@ -48,6 +50,7 @@ pub fn main() -> ExitCode {
     match Cli::parse().command {
         Command::Run(options) => report(daemon::run(options)),
         Command::Check { config, this_node } => report(check(&config, this_node)),
+        Command::Import(options) => report(import(options)),
         Command::Demo => demo::run(),
         Command::DemoPart(part) => part.run(|options| report(daemon::run(options))),
     }
@@ -86,6 +89,13 @@ fn check(path: &std::path::Path, this_node: bool) -> Result<(), Failure> {
         "{} is valid: {summary}",
         printable(&path.to_string_lossy())
     );
+    Ok(())
+}
+
+fn import(options: import::command::Options) -> Result<(), Failure> {
+    for note in import::command::run(options)? {
+        complain("warning", &note);
+    }
     Ok(())
 }
 

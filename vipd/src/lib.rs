@@ -11,6 +11,7 @@ pub mod daemon;
 pub mod demo;
 pub mod events;
 pub mod host;
+pub mod import;
 pub mod intent;
 pub mod logging;
 pub mod name;

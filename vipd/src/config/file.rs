@@ -24,13 +24,13 @@ pub(super) fn read_config(path: &Path) -> Result<String, ConfigError> {
 }
 
 /// A key or a certificate. A FIFO in its place is an error, not a wait.
-pub(super) fn read_named(path: &Path) -> io::Result<Vec<u8>> {
+pub(crate) fn read_named(path: &Path) -> io::Result<Vec<u8>> {
     let flags = OFlags::NONBLOCK.bits().cast_signed();
     let file = File::options().read(true).custom_flags(flags).open(path)?;
     read_up_to(file, MAX_NAMED_FILE_MIB)
 }
 
-fn read_up_to(file: File, limit_mib: u64) -> io::Result<Vec<u8>> {
+pub(crate) fn read_up_to(file: File, limit_mib: u64) -> io::Result<Vec<u8>> {
     let limit = limit_mib << 20;
     let mut bytes = Vec::with_capacity(file.metadata()?.len().min(limit) as usize + 1);
     if file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {

@@ -3,7 +3,7 @@
 pub mod api;
 pub mod balance;
 pub mod domain;
-mod file;
+pub(crate) mod file;
 pub mod host;
 pub mod peer;
 pub mod probe;

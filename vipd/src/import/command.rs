@@ -1,0 +1,86 @@
+//! The subcommand.
+
+use std::{
+    io::{self, Write},
+    net::IpAddr,
+    path::{Path, PathBuf},
+};
+
+use clap::{ArgGroup, Args};
+
+use super::{Assignment, Disk, Files, Request, import};
+use crate::{
+    config::{
+        Config,
+        table::{ConfigError, Source},
+    },
+    daemon::Failure,
+};
+
+#[derive(Debug, Args)]
+#[command(group(ArgGroup::new("files").required(true).multiple(true)))]
+pub struct Options {
+    /// The keepalived.conf. The files that it includes are read too
+    #[arg(long, value_name = "FILE", group = "files")]
+    keepalived: Option<PathBuf>,
+    /// The haproxy.cfg. Repeat it for each file that HAProxy is started with
+    #[arg(long, value_name = "FILE", group = "files")]
+    haproxy: Vec<PathBuf>,
+    /// The nodes' AS number
+    #[arg(long, value_name = "N", value_parser = asn)]
+    asn: u32,
+    /// The router to announce the VIPs to. Repeat it for each router
+    #[arg(long, value_name = "ADDRESS", required = true)]
+    peer: Vec<IpAddr>,
+    /// The routers' AS number
+    #[arg(long, value_name = "N", value_parser = asn)]
+    peer_asn: u32,
+    /// An address of a VIP that is in neither file, for frontends that bind every address
+    #[arg(long, value_name = "ADDRESS")]
+    vip: Vec<IpAddr>,
+    /// Put a frontend on this VIP, given by name or address, and perhaps on another port
+    #[arg(long, value_name = "NAME=VIP[:PORT]", requires = "haproxy")]
+    frontend: Vec<Assignment>,
+    /// The name that keepalived's @name lines are compared with [default: this host's]
+    #[arg(long, value_name = "NAME", requires = "keepalived")]
+    config_id: Option<String>,
+}
+
+/// Prints the config, and returns what a person still has to look at.
+pub fn run(options: Options) -> Result<Vec<String>, Failure> {
+    let canonical = |addresses: Vec<IpAddr>| addresses.iter().map(IpAddr::to_canonical).collect();
+    let request = Request {
+        keepalived: options.keepalived,
+        haproxy: options.haproxy,
+        config_id: options.config_id.unwrap_or_else(short_host_name),
+        asn: options.asn,
+        peers: canonical(options.peer),
+        peer_asn: options.peer_asn,
+        vip: canonical(options.vip),
+        assignments: options.frontend,
+    };
+    let imported = import(&request, &Disk)
+        .map_err(|error| ConfigError::in_file(Path::new(&error.place), error.problem))?;
+    Config::parse(Source {
+        text: &imported.config,
+        path: Path::new("the imported config"),
+        read_file: &|path| Disk.read_named(path),
+    })?;
+    (io::stdout().write_all(imported.config.as_bytes()))
+        .map_err(|error| Failure::Other(format!("cannot write the config: {error}")))?;
+    Ok(imported.to_do)
+}
+
+fn asn(text: &str) -> Result<u32, String> {
+    let asn = text
+        .parse()
+        .map_err(|_| "expected a number such as 64512")?;
+    let checked = bgp_core::SpeakerConfig::new(asn).validate();
+    checked.map(|()| asn).map_err(|error| error.to_string())
+}
+
+fn short_host_name() -> String {
+    let system = rustix::system::uname();
+    let name = system.nodename().to_string_lossy();
+    name.split('.').next().unwrap_or_default().to_owned()
+}

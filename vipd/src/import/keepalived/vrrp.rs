@@ -1,0 +1,85 @@
+//! `vrrp_instance` and `vrrp_sync_group`.
+
+use std::{collections::HashMap, net::IpAddr};
+
+use super::track::Tracker;
+use crate::import::{
+    Context,
+    directive::Directive,
+    model::{MAX_ITEMS, Setup, Vip},
+    source::Result,
+};
+
+const ON_LINK: &str = "hosts on the VIP's own subnet look for it by ARP or neighbour discovery, \
+     which vipd does not answer: give them a route to it through the gateway before keepalived stops";
+
+pub(super) fn read(top: &Directive, setup: &mut Setup, context: &mut Context<'_>) -> Result<()> {
+    let mut tracker = Tracker::new(top);
+    let instances = top.all(&["vrrp_instance"]);
+    let groups = top.all(&["vrrp_sync_group"]);
+    if instances.len() + groups.len() > MAX_ITEMS {
+        let problem = format!("there are more than {MAX_ITEMS} instances and sync groups");
+        return Err(top.place.error(problem));
+    }
+    let mut group_of = HashMap::new();
+    for group in groups {
+        let mut vip = Vip::new(group.into(), group.argument(0), Vec::new());
+        tracker.add_tracks(group, &mut vip, context)?;
+        for entry in group.entries(&["group"]) {
+            for name in [&entry.head].into_iter().chain(&entry.arguments) {
+                if instances
+                    .iter()
+                    .any(|instance| instance.argument(0) == name)
+                {
+                    group_of.entry(name.as_str()).or_insert(setup.vips.len());
+                } else {
+                    context.notes.warn(entry, "there is no such vrrp_instance");
+                }
+            }
+        }
+        setup.vips.push(vip);
+    }
+    for instance in instances {
+        let name = instance.argument(0);
+        let index = group_of.get(name).copied().unwrap_or_else(|| {
+            setup.vips.push(Vip::new(instance.into(), name, Vec::new()));
+            setup.vips.len() - 1
+        });
+        let vip = &mut setup.vips[index];
+        vip.addresses.extend(addresses(instance, context)?);
+        tracker.add_tracks(instance, vip, context)?;
+        setup.members.extend(members(instance));
+    }
+    Ok(())
+}
+
+fn addresses(instance: &Directive, context: &mut Context<'_>) -> Result<Vec<IpAddr>> {
+    let mut addresses = Vec::new();
+    for entry in instance.entries(&["virtual_ipaddress", "virtual_ipaddress_excluded"]) {
+        // The mask is the LAN's. Announcing it would draw the whole LAN's traffic to the node.
+        let (address, mask) = entry.head.split_once('/').unwrap_or((&entry.head, "0"));
+        let address: IpAddr = entry.parse(address, "an IP address")?;
+        let length = mask.parse().ok();
+        if length.is_none_or(|length| ipnet::IpNet::new(address, length).is_err()) {
+            return Err(entry.expected("a prefix length", mask));
+        }
+        addresses.push(address.to_canonical());
+        if !entry.arguments.is_empty() {
+            let advice =
+                "the address's options, such as dev and label, are left out: it goes on lo";
+            context.notes.remark(entry, advice);
+        }
+    }
+    if !addresses.is_empty() {
+        context.notes.warn(instance, ON_LINK);
+    }
+    Ok(addresses)
+}
+
+/// The nodes that the instance speaks unicast with. These lines are noted as not needed.
+fn members(instance: &Directive) -> Vec<IpAddr> {
+    let own = instance.find(&["unicast_src_ip"]).map(|l| l.argument(0));
+    let peers = instance.find(&["unicast_peer"]).flat_map(|l| &l.children);
+    let all = own.chain(peers.map(|peer| peer.head.as_str()));
+    all.filter_map(|text| text.parse().ok()).collect()
+}
