@@ -25,6 +25,7 @@ mod collisions;
 mod control;
 mod distance;
 mod echo;
+mod from_keepalived;
 mod handoff;
 mod harness;
 mod host;
