@@ -55,7 +55,7 @@ fn is_harmless(word: &str) -> bool {
         return !authority.contains('@') && !in_url_path(path);
     }
     if let Some((key, value)) = word.split_once('=') {
-        let is_plain = is_harmless(value) && !value.contains('=');
+        let is_plain = !value.contains('=') && is_harmless(value);
         return is_word(key) && is_plain && (!is_mentioned(key) || value.starts_with('/'));
     }
     if let Some(letters) = word.strip_prefix('-').filter(|rest| !rest.starts_with('-')) {
@@ -67,7 +67,8 @@ fn is_harmless(word: &str) -> bool {
         _ => word,
     };
     let is_dotted_name = host.contains('.') && is_word(&host.replace(char::is_numeric, ""));
-    (word.starts_with('/') && !in_url_path(word))
+    // A colon after a key's path starts its passphrase.
+    (word.starts_with('/') && !word.contains(':') && !in_url_path(word))
         || word.parse::<IpAddr>().is_ok()
         || word.parse::<SocketAddr>().is_ok()
         || word.parse::<u16>().is_ok()

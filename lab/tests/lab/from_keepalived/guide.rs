@@ -168,6 +168,13 @@ fn move_back(site: &Site, mut vipds: Vec<Vipd>) -> [OldPair; 3] {
         {
             node.run(&format!("nft delete {table}"));
         }
+        let links = node.run("ip -brief link show type vxlan");
+        for name in links
+            .split_whitespace()
+            .filter(|word| word.starts_with("vipdx-"))
+        {
+            node.run(&format!("ip link del {name}"));
+        }
         // It is gone already if no connection was left.
         let _ = node.try_run(&format!("ip address del {API_VIP}/32 dev lo"));
         assert_served(site);

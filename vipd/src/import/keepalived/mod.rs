@@ -23,7 +23,8 @@ use super::{
 #[rustfmt::skip]
 const ADVICE: &[Advice] = &[
     (Remark, "authentication", "not copied: there is no VRRP to protect; a [[peer]] can have a password-file"),
-    (Remark, "state priority nopreempt preempt", "there is no election: every healthy node takes traffic. To rank nodes set standby = true or prepend on the lesser ones, whose files then differ"),
+    (ToDo, "priority", "there is no election: every healthy node takes traffic. If only one may, set standby = true or prepend on the others, so that the file differs per node"),
+    (Remark, "state nopreempt preempt", "not needed: there is no election"),
     (Remark, "vrrp_script vrrp_track_ track_file/ track_process/", "no instance tracks it, so it is left out"),
     (Remark, "virtual_server_group", "no virtual server uses it, so it is left out"),
     (Remark, "interface dont_track_primary linkbeat", "not needed: the VIP goes on lo, and its route goes with the BGP session"),

@@ -121,25 +121,23 @@ fn define(kind: Kind, block: &Directive, context: &mut Context<'_>) -> Result<De
         probe,
         subject: Subject::Other,
     };
-    let required = |keyword| {
-        let missing = || {
-            block
-                .place
-                .error(format!("{} has no {keyword}", block.title()))
-        };
-        block.last(&[keyword]).ok_or_else(missing)
-    };
-    let check = match kind {
-        Kind::Script => script::check(required("script")?, script_timing(block)?, context),
-        Kind::Process => Some(process(block, required("process")?, context)),
-        Kind::File => {
-            let words = ["/bin/sh", "-c", FILE_IS_ZERO, required("file")?.argument(0)];
+    let subject = block.last(&["script", "process", "file"]);
+    let check = match (kind, subject) {
+        (Kind::Script, Some(line)) => script::check(line, script_timing(block)?, context),
+        (Kind::Process, Some(line)) => Some(process(block, line, context)),
+        (Kind::File, Some(line)) => {
+            let words = ["/bin/sh", "-c", FILE_IS_ZERO, line.argument(0)];
             Some(other(Probe::command(&words, PROMPT)))
         }
-        Kind::Interface => {
+        (Kind::Interface, _) => {
             let advice = "became a link probe; if the name differs per node, so does this file";
             context.notes.warn(block, advice);
             Some(other(Probe::new("link", &block.head, PROMPT)))
+        }
+        (_, None) => {
+            let advice = "left out, since it names nothing to check on this node";
+            context.notes.warn(block, advice);
+            None
         }
     };
     let check = check.filter(|check| {

@@ -99,7 +99,9 @@ fn native(
     match (base_name(program), &flags[..], &operands[..]) {
         ("curl", ..) => curl::check(arguments, timing, line, context),
         ("nc" | "ncat", ["-z" | "-zv" | "-vz"], [host, port]) => connect(host, port, timing),
-        (tool, ..) if PROCESS_TOOLS.contains(&tool) => {
+        (tool, ..)
+            if PROCESS_TOOLS.contains(&tool) && !words.concat().contains([' ', '=', '@']) =>
+        {
             let mut names = operands.iter().filter(|word| !PROCESS_VERBS.contains(word));
             let is_haproxy = |name: &&str| stem(name) == "haproxy";
             let only_haproxy = names.next().is_some_and(is_haproxy) && names.all(is_haproxy);

@@ -21,6 +21,7 @@ fn no_password_reaches_the_output() {
         "/bin/check monitor hunter2",
         "/bin/sh -c 'PGPASSWORD=hunter psql'",
         "PGPASSWORD=hunter psql",
+        "pgrep -f 'agent --token hunter'",
     ];
     let lines = [
         "stats auth admin:hunter2",

@@ -151,3 +151,11 @@ fn includes_are_matched_beside_the_file_that_names_them() {
     let error = import(&request, &Disk).unwrap_err().to_string();
     assert!(error.contains("limit of 4 MiB"), "{error}");
 }
+
+#[test]
+fn a_script_that_is_only_for_another_node_is_reported() {
+    let text = tracking("/bin/check").replace("\nscript", "\n@node-b script");
+    imported(&[("k", &text)])
+        .lacks("probe")
+        .notes("k:2: @node-b: differs per node, and was skipped");
+}
