@@ -129,6 +129,10 @@ impl Steering {
         failure.cloned().map_or(Ok(()), Err)
     }
 
+    pub(super) fn has_failures(&self) -> bool {
+        self.findings.keys().any(|name| self.result(name).is_err())
+    }
+
     pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
         let of_vips = self.findings.values().flat_map(|found| &found.warnings);
         let all = self.write_error.iter().chain(&self.warnings).chain(of_vips);
@@ -137,8 +141,9 @@ impl Steering {
     }
 
     pub(super) fn members(&self, vips: &Vips) -> Vec<Member> {
-        let is_serving = vips.values().any(|vip| vip.presence == Presence::Serve);
-        self.handoff.members(is_serving)
+        let is_serving = |vip: &Arc<HostVip>| vip.presence == Presence::Serve;
+        self.handoff
+            .members(self.handoff.link().is_some() && vips.values().any(is_serving))
     }
 
     fn needs_repair(&self) -> bool {

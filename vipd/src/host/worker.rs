@@ -1,7 +1,7 @@
 //! The thread that brings the kernel to what the daemon wishes, and keeps it there.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     io,
     os::fd::AsFd,
     sync::Arc,
@@ -50,6 +50,10 @@ pub(super) struct Worker {
     /// When the connections of lingering VIPs are next counted.
     count_at: Option<Instant>,
     reporter: Reporter,
+    /// The VIPs whose last wish has had no report.
+    unreported: BTreeSet<Name>,
+    /// While anything fails, the result of any VIP may change.
+    had_failures: bool,
     waiters: Vec<oneshot::Sender<()>>,
     /// Whether `vips` is all of them.
     is_swept: bool,
@@ -76,6 +80,8 @@ impl Worker {
             addresses: Addresses::new(now),
             reporter: Reporter::new(reports),
             waiters: Vec::new(),
+            unreported: BTreeSet::new(),
+            had_failures: false,
             is_swept: false,
             is_stopping: false,
             is_reshaped: true,
@@ -170,6 +176,7 @@ impl Worker {
             .balanced
             .extend(balanced.map(|vip| (name.clone(), vip)));
         self.reporter.forget(&name);
+        self.unreported.insert(name.clone());
         self.vips.extend(new.map(|vip| (name, vip)));
     }
 
@@ -220,15 +227,24 @@ impl Worker {
     }
 
     fn report(&mut self) {
-        for (name, vip) in &self.vips {
+        let has_failures = self.addresses.has_failures() || self.steering.has_failures();
+        if std::mem::replace(&mut self.had_failures, has_failures) || has_failures {
+            self.unreported.extend(self.vips.keys().cloned());
+        }
+        for name in std::mem::take(&mut self.unreported) {
+            let Some(vip) = self.vips.get(&name) else {
+                continue;
+            };
             let needs_rules = self.config.handoff.is_some() || !vip.ports.is_empty();
-            if self.is_swept || !needs_rules {
-                let result = self
-                    .addresses
-                    .result(vip)
-                    .and_then(|()| self.steering.result(name));
-                self.reporter.applied(name, vip.revision, result);
+            if needs_rules && !self.is_swept {
+                self.unreported.insert(name);
+                continue;
             }
+            let result = self
+                .addresses
+                .result(vip)
+                .and_then(|()| self.steering.result(&name));
+            self.reporter.applied(&name, vip.revision, result);
         }
         if self.count_at.is_some_and(|at| at <= Instant::now()) {
             self.count_connections();

@@ -102,7 +102,25 @@ fn balanced_connections_are_handed_to_the_node_that_forwards_them() {
     let site = Site::new();
     let _servers = site.servers();
     site.nodes.iter().for_each(lab::Host::forward);
-    roll_out(&site, &format!("{BALANCED}\n{OVER_IPV4}"), 200);
+    let (_clients, vipds) = roll_out(&site, &format!("{BALANCED}\n{OVER_IPV4}"), 200);
+
+    // The drained node leaves even the balancing of its own clients to the others.
+    let balanced = || {
+        let vips = vipds[0].json::<Value>("vips");
+        let backends = vips[0]["balances"][0]["backends"]
+            .as_array()
+            .unwrap()
+            .iter();
+        backends
+            .map(|backend| backend["connections"].as_u64().unwrap())
+            .sum::<u64>()
+    };
+    let is_handed_off = || {
+        let before = balanced();
+        assert_all_work(&mut open_many(&site.nodes[0], &VIP, 2));
+        before > 0 && balanced() == before
+    };
+    eventually_eq("its own clients are handed off", is_handed_off, true);
 }
 
 #[test]

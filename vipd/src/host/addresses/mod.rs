@@ -2,6 +2,7 @@
 
 mod anchor;
 mod claims;
+mod holdings;
 mod plan;
 
 use std::{
@@ -17,6 +18,7 @@ use rustix::io::Errno;
 
 use self::{
     claims::Claims,
+    holdings::{choose_source, have, held, ipv6_routes_alone, own_addresses, renew},
     plan::{Have, Step, Want, plan},
 };
 use super::{
@@ -99,7 +101,7 @@ impl Addresses {
         self.dirty.extend(&changes.prefixes);
         let mut is_all_dirty = changes.everything;
         if changes.node {
-            let sources = [true, false].map(|ipv4| self.choose_source(view, ipv4));
+            let sources = [true, false].map(|ipv4| choose_source(&self.claims, view, ipv4));
             is_all_dirty |= std::mem::replace(&mut self.sources, sources) != sources;
             self.dirty.extend(self.failed.keys());
         }
@@ -146,6 +148,10 @@ impl Addresses {
         failure.cloned().map_or(Ok(()), Err)
     }
 
+    pub(super) fn has_failures(&self) -> bool {
+        !self.failed.is_empty()
+    }
+
     pub(super) fn has_ipv4(&self) -> bool {
         self.claims.has_ipv4()
     }
@@ -163,29 +169,6 @@ impl Addresses {
         } else {
             anchor::remove(kernel)
         }
-    }
-
-    /// The address that the node would use to reach the VIP on another node.
-    fn choose_source(&self, view: &View, ipv4: bool) -> Option<IpAddr> {
-        let defaults = view.defaults.iter();
-        let defaults = Vec::from_iter(defaults.filter(|to| to.prefix.addr().is_ipv4() == ipv4));
-        let hops = || defaults.iter().flat_map(|route| &route.hops);
-        let candidates = view.node_addresses().filter(|address| {
-            let ip = address.net.addr();
-            ip.is_ipv4() == ipv4
-                && !address.is_tentative
-                && self.claims.strongest(ip.into()).is_none()
-        });
-        let best = candidates.max_by_key(|address| {
-            let ip = address.net.addr();
-            (
-                defaults.iter().any(|route| route.source == Some(ip)),
-                hops().any(|hop| hop.gateway.is_some_and(|via| address.net.contains(&via))),
-                hops().any(|hop| hop.link == address.link),
-                std::cmp::Reverse((address.link, ip)),
-            )
-        });
-        best.map(|address| address.net.addr())
     }
 
     fn keep_anchor(&mut self, kernel: &mut Kernel, is_due: bool) -> io::Result<()> {
@@ -218,8 +201,7 @@ impl Addresses {
         self.to_renew = own_addresses(view).collect();
         self.on_interfaces = self.to_renew.len();
         if with_routes {
-            let routes = routes_alone(view).filter(|prefix| prefix.addr().is_ipv6());
-            self.to_renew.extend(routes);
+            self.to_renew.extend(ipv6_routes_alone(view));
         }
     }
 
@@ -335,58 +317,4 @@ impl Addresses {
             }
         }
     }
-}
-
-fn have(view: &View, prefix: IpNet) -> Have {
-    let mut have = Have {
-        route: view.local_routes.get(&prefix).copied(),
-        ..Have::default()
-    };
-    let ip = prefix.addr();
-    if !is_host(prefix) || ip.is_loopback() {
-        return have;
-    }
-    for copy in view.copies(ip) {
-        if !view.is_ours(copy) {
-            have.foreign_copy |= !copy.is_tentative;
-            continue;
-        }
-        have.links.push(copy.link);
-        if view.kernel_routes.contains(&(ip, copy.link)) {
-            have.kernel_routes.push(copy.link);
-        }
-    }
-    have
-}
-
-fn held(view: &View) -> impl Iterator<Item = IpNet> {
-    own_addresses(view).chain(routes_alone(view))
-}
-
-fn own_addresses(view: &View) -> impl Iterator<Item = IpNet> {
-    let ours = (view.addresses.values().flatten()).filter(|address| view.is_ours(address));
-    (ours.map(|address| address.net)).filter(|net| !net.addr().is_loopback())
-}
-
-fn routes_alone(view: &View) -> impl Iterator<Item = IpNet> {
-    let routes = view.local_routes.keys().copied();
-    routes.filter(|&prefix| have(view, prefix).links.is_empty())
-}
-
-fn renew(kernel: &mut Kernel, prefixes: &[IpNet], lifetime: Duration, routes_alone: Duration) {
-    let mark = kernel.view.mark;
-    let mut requests = Vec::new();
-    for &prefix in prefixes {
-        let Have { links, route, .. } = have(&kernel.view, prefix);
-        let renew = |&link| address::renew(prefix.addr(), link, mark, lifetime);
-        requests.extend(links.iter().map(renew));
-        if let (IpNet::V6(_), Some(source)) = (prefix, route) {
-            let mut route = Route::local(prefix, mark.route_metric(), link::LOOPBACK);
-            route.source = source;
-            let is_alone = links.is_empty();
-            requests.push(route.renew(if is_alone { routes_alone } else { lifetime }));
-        }
-    }
-    // What cannot be renewed expires, and the attempt to add it again tells why.
-    kernel.netlink.call_all(&requests);
 }
