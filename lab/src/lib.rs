@@ -30,21 +30,25 @@
 mod host;
 mod kube;
 mod lab;
+mod monitor;
 mod network;
 mod process;
 pub mod raw;
 mod route;
 mod router;
+mod service;
 mod vipd;
 mod wait;
 
 pub use host::Host;
 pub use kube::{ControlPlane, Kube};
 pub use lab::Lab;
+pub use monitor::Monitor;
 pub use network::{Connection, Port, Switch, link};
 pub use process::{Output, Process};
 pub use route::{Origin, Route, ip, net};
 pub use router::{Family, Kind, Neighbor, Router, RouterConfig};
 pub use rustix::process::Signal;
-pub use vipd::{Peer, ReceivedRoute, Vipd, binary};
+pub use service::{Client, Mood, Service};
+pub use vipd::{Bfd, Peer, ReceivedRoute, Vipd, binary};
 pub use wait::{PATIENCE, consistently, eventually, eventually_eq, eventually_ok};

@@ -136,6 +136,14 @@ impl Host {
         names.map(str::to_owned).collect()
     }
 
+    /// Whether some interface has the address of `prefix`.
+    pub fn has_address(&self, prefix: &str) -> bool {
+        let address = net(prefix).addr();
+        !self
+            .run(&format!("ip -oneline address show to {address}"))
+            .is_empty()
+    }
+
     /// The gateways of the kernel's route for exactly `prefix`, sorted.
     pub fn gateways(&self, prefix: &str) -> Vec<IpAddr> {
         let family = if net(prefix).addr().is_ipv4() { 4 } else { 6 };

@@ -137,6 +137,7 @@ pub struct Peer {
     pub announced: u64,
     pub held: u64,
     pub local_address: Option<String>,
+    pub bfd: Option<Bfd>,
     pub down_reason: Option<String>,
     pub last_notification_received: Option<String>,
     pub last_notification_sent: Option<String>,
@@ -147,6 +148,19 @@ impl Peer {
     pub fn is_established(&self) -> bool {
         self.state == "established"
     }
+
+    /// Whether its BFD session is up.
+    pub fn has_bfd_up(&self) -> bool {
+        self.bfd.as_ref().is_some_and(|bfd| bfd.state == "up")
+    }
+}
+
+/// A peer's BFD session.
+#[derive(Clone, Debug, Deserialize)]
+#[expect(missing_docs, reason = "the fields are those of the JSON")]
+pub struct Bfd {
+    pub state: String,
+    pub detection_time_seconds: Option<f64>,
 }
 
 /// An element of `vipctl --json routes --received`.

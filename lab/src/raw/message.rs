@@ -129,6 +129,12 @@ impl Open {
         }
     }
 
+    /// The value of the first capability with this code.
+    pub fn capability(&self, code: u8) -> Option<&[u8]> {
+        let mut capabilities = self.parameters.iter().flatten();
+        capabilities.find(|c| c.0 == code).map(|c| c.1.as_slice())
+    }
+
     /// Whether any parameter has this capability.
     pub fn offers(&self, capability: &Capability) -> bool {
         self.parameters.iter().flatten().any(|c| c == capability)

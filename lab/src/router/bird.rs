@@ -36,6 +36,12 @@ impl Driver for Bird {
             .collect()
     }
 
+    fn bfd_up(&self, host: &Host) -> Vec<IpAddr> {
+        let report = self.answer(host, "show bfd sessions");
+        let up = report.lines().filter(|line| line.contains(" Up "));
+        up.filter_map(|line| word_after(line, "")).map(ip).collect()
+    }
+
     fn ask(&self, host: &Host, command: &str) -> Result<String, String> {
         host.try_run(&format!("birdc -s bird.sock {command}"))
     }
@@ -57,6 +63,11 @@ fn render(config: &RouterConfig) -> String {
              protocol kernel {{ learn; merge paths on; \
              {name} {{ import all; export where source = RTS_BGP; }}; }}\n"
         );
+    }
+    if config.has_bfd() {
+        let (interval, multiplier) = config.bfd_timers;
+        let timers = format!("{{ interval {interval} ms; multiplier {multiplier}; }}");
+        text += &format!("protocol bfd {{ interface \"*\" {timers}; multihop {timers}; }}\n");
     }
     for (index, neighbor) in config.neighbors.iter().enumerate() {
         text += &format!("protocol bgp peer{index} {{\n");
@@ -96,6 +107,8 @@ fn session(config: &RouterConfig, n: &Neighbor) -> impl Iterator<Item = String> 
             .as_ref()
             .map(|name| format!("interface \"{name}\"")),
         n.password.as_ref().map(|key| format!("password \"{key}\"")),
+        n.source.map(|address| format!("source address {address}")),
+        n.bfd.then(|| "bfd on".into()),
         n.passive.then(|| "passive on".into()),
         n.ttl_security.then(|| "ttl security on".into()),
         n.two_byte_as.then(|| "enable as4 off".into()),

@@ -12,6 +12,7 @@ pub struct RouterConfig {
     pub(super) neighbors: Vec<Neighbor>,
     pub(super) prefixes: Vec<IpNet>,
     pub(super) graceful_restart: Option<u16>,
+    pub(super) bfd_timers: (u32, u8),
     pub(super) verbatim: String,
 }
 
@@ -24,6 +25,7 @@ impl RouterConfig {
             neighbors: Vec::new(),
             prefixes: Vec::new(),
             graceful_restart: None,
+            bfd_timers: (500, 8),
             verbatim: String::new(),
         }
     }
@@ -46,11 +48,21 @@ impl RouterConfig {
         self
     }
 
+    /// Sets BFD's interval and multiplier. The default, 500 ms and 8, does not trip under load.
+    pub fn bfd_timers(mut self, milliseconds: u32, multiplier: u8) -> Self {
+        self.bfd_timers = (milliseconds, multiplier);
+        self
+    }
+
     /// Adds a line, in the router's own language, to the end of its config.
     pub fn verbatim(mut self, line: &str) -> Self {
         self.verbatim += line;
         self.verbatim += "\n";
         self
+    }
+
+    pub(super) fn has_bfd(&self) -> bool {
+        self.neighbors.iter().any(|neighbor| neighbor.bfd)
     }
 
     pub(super) fn prefixes_of(&self, family: Family) -> impl Iterator<Item = &IpNet> {
@@ -60,10 +72,10 @@ impl RouterConfig {
 
     /// Fails, rather than let a test pass without a setting that the driver cannot express.
     pub(super) fn assert_basic(&self, router: &str) {
-        let basic = |n: &Neighbor| n.interface.is_none();
+        let basic = |n: &Neighbor| n.interface.is_none() && n.source.is_none() && !n.bfd;
         assert!(
             self.graceful_restart.is_none() && self.neighbors.iter().all(basic),
-            "the {router} driver has no interfaces or graceful restart"
+            "the {router} driver has no interfaces, sources, BFD or graceful restart"
         );
     }
 }
@@ -82,6 +94,8 @@ pub struct Neighbor {
     pub(super) ttl_security: bool,
     pub(super) two_byte_as: bool,
     pub(super) extended_next_hop: bool,
+    pub(super) source: Option<IpAddr>,
+    pub(super) bfd: bool,
     pub(super) verbatim: Vec<String>,
 }
 
@@ -100,6 +114,8 @@ impl Neighbor {
             ttl_security: false,
             two_byte_as: false,
             extended_next_hop: false,
+            source: None,
+            bfd: false,
             verbatim: Vec::new(),
         }
     }
@@ -153,6 +169,19 @@ impl Neighbor {
     /// does.
     pub fn extended_next_hop(mut self) -> Self {
         self.extended_next_hop = true;
+        self
+    }
+
+    /// Sets the router's own address, which multihop BFD needs. For BIRD and FRR.
+    pub fn source(mut self, address: &str) -> Self {
+        self.source = Some(ip(address));
+        self
+    }
+
+    /// Watches the neighbour with BFD, at the timers of [`RouterConfig::bfd_timers`]. For BIRD and
+    /// FRR.
+    pub fn bfd(mut self) -> Self {
+        self.bfd = true;
         self
     }
 

@@ -16,16 +16,22 @@ impl Driver for Frr {
         host.run("rm -rf frr");
         host.run("mkdir frr");
         host.write("frr/zebra.conf", "");
+        host.write("frr/bfdd.conf", &render_bfd(config));
         host.write("frr/bgpd.conf", &render(config));
         host.run("chown -R frr:frr frr");
 
         // If bgpd does not find zebra at once, it waits ten seconds before it looks again.
-        let zebra = spawn(host, "zebra");
+        let mut daemons = vec![spawn(host, "zebra")];
         let connect = || UnixStream::connect(host.path("frr/zserv"));
         eventually_ok("zebra listens", connect);
+        if config.has_bfd() {
+            daemons.push(spawn(host, "bfdd"));
+            eventually_ok("bfdd answers", || converse(host, "bfdd", "show bfd peers"));
+        }
         let mut bgpd = spawn(host, "bgpd");
         self.await_answer(&mut bgpd, "show bgp summary");
-        vec![zebra, bgpd]
+        daemons.push(bgpd);
+        daemons
     }
 
     fn routes(&self, host: &Host) -> Vec<Route> {
@@ -50,16 +56,25 @@ impl Driver for Frr {
             .collect()
     }
 
-    /// Speaks to bgpd as vtysh does. Starting vtysh for each poll would take most of a core.
-    fn ask(&self, host: &Host, command: &str) -> Result<String, String> {
-        let converse = || -> io::Result<String> {
-            let mut vty = UnixStream::connect(host.path("frr/bgpd.vty"))?;
-            vty.set_read_timeout(Some(PATIENCE))?;
-            let commands = ["enable"].into_iter().chain(command.lines());
-            commands.map(|line| exchange(&mut vty, line)).collect()
-        };
-        converse().map_err(|error| error.to_string())
+    fn bfd_up(&self, host: &Host) -> Vec<IpAddr> {
+        let report = converse(host, "bfdd", "show bfd peers json").expect("ask bfdd");
+        elements(&json(&report))
+            .filter(|session| session["status"] == "up")
+            .map(|session| ip(text(&session["peer"])))
+            .collect()
     }
+
+    fn ask(&self, host: &Host, command: &str) -> Result<String, String> {
+        converse(host, "bgpd", command).map_err(|error| error.to_string())
+    }
+}
+
+/// Speaks to a daemon as vtysh does. Starting vtysh for each poll would take most of a core.
+fn converse(host: &Host, daemon: &str, command: &str) -> io::Result<String> {
+    let mut vty = UnixStream::connect(host.path(&format!("frr/{daemon}.vty")))?;
+    vty.set_read_timeout(Some(PATIENCE))?;
+    let commands = ["enable"].into_iter().chain(command.lines());
+    commands.map(|line| exchange(&mut vty, line)).collect()
 }
 
 /// A command ends with a zero byte, and its answer with three and a status.
@@ -93,7 +108,10 @@ fn spawn(host: &Host, daemon: &str) -> Process {
         .arg("--socket")
         .arg(folder.join("zserv"))
         .arg("--vty_socket")
-        .arg(folder);
+        .arg(&folder);
+    if daemon == "bfdd" {
+        command.arg("--bfdctl").arg(folder.join("bfdctl"));
+    }
     host.spawn(daemon, &mut command)
 }
 
@@ -125,6 +143,14 @@ fn render(config: &RouterConfig) -> String {
     text + &config.verbatim
 }
 
+fn render_bfd(config: &RouterConfig) -> String {
+    let (interval, multiplier) = config.bfd_timers;
+    format!(
+        "bfd\n profile lab\n  receive-interval {interval}\n  transmit-interval {interval}\n\
+         detect-multiplier {multiplier}\n"
+    )
+}
+
 fn name(neighbor: &Neighbor) -> String {
     match &neighbor.interface {
         Some(interface) if neighbor.unnumbered => interface.clone(),
@@ -147,6 +173,9 @@ fn session(n: &Neighbor) -> impl Iterator<Item = String> {
         interface.map(|name| format!("interface {name}")),
         multihop.map(|hops| format!("ebgp-multihop {hops}")),
         n.password.as_ref().map(|key| format!("password {key}")),
+        n.source.map(|address| format!("update-source {address}")),
+        n.bfd.then(|| "bfd".into()),
+        n.bfd.then(|| "bfd profile lab".into()),
         n.passive.then(|| "passive".into()),
         n.ttl_security
             .then(|| format!("ttl-security hops {}", n.hops())),

@@ -7,6 +7,7 @@ mod frr;
 mod gobgp;
 mod openbgpd;
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use serde_json::Value;
@@ -49,6 +50,10 @@ trait Driver {
     fn routes(&self, host: &Host) -> Vec<Route>;
     /// The neighbours whose sessions are up.
     fn established(&self, host: &Host) -> Vec<IpAddr>;
+    /// The neighbours whose BFD sessions are up.
+    fn bfd_up(&self, _: &Host) -> Vec<IpAddr> {
+        panic!("this router has no BFD");
+    }
     /// The answer to a command in the router's own language.
     fn ask(&self, host: &Host, command: &str) -> Result<String, String>;
 
@@ -128,9 +133,14 @@ impl Router {
     /// Waits until its sessions with `neighbors`, and no others, are up.
     #[track_caller]
     pub fn await_sessions(&self, neighbors: &[&str]) {
-        let mut expected: Vec<_> = neighbors.iter().copied().map(ip).collect();
-        expected.sort();
-        eventually_eq("the list of sessions", || self.established(), expected);
+        await_neighbors("the list of sessions", || self.established(), neighbors);
+    }
+
+    /// Waits until its BFD sessions with `neighbors`, and no others, are up.
+    #[track_caller]
+    pub fn await_bfd(&self, neighbors: &[&str]) {
+        let up = || self.kind.driver().bfd_up(&self.host);
+        await_neighbors("the list of BFD sessions", up, neighbors);
     }
 
     /// The paths that it has learned by BGP, sorted. One whose next hop it cannot reach is left out.
@@ -163,6 +173,12 @@ impl Router {
         let matches = |routes: &Vec<Route>| routes.iter().map(|route| &route.prefix).eq(&expected);
         eventually(&what, || self.routes(), matches)
     }
+}
+
+#[track_caller]
+fn await_neighbors(what: &str, observe: impl Fn() -> Vec<IpAddr>, expected: &[&str]) {
+    let expected = BTreeSet::from_iter(expected.iter().copied().map(ip));
+    eventually_eq(what, || BTreeSet::from_iter(observe()), expected);
 }
 
 fn json(text: &str) -> Value {

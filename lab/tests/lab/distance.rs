@@ -1,11 +1,8 @@
 //! How far away a peer may be: multihop, and GTSM (RFC 5082).
 
-use lab::{Host, Kind, Lab, Vipd, ip, link};
+use lab::{Kind, Vipd, ip};
 
 use crate::rack::*;
-
-const FAR_V4: &str = "203.0.113.1";
-const FAR_V6: &str = "2001:db8:1::1";
 
 against!(every router: multihop_crosses_a_router);
 // ExaBGP 4.2 does not set the hop limit on the IPv6 connections that it accepts.
@@ -80,31 +77,4 @@ fn gtsm_refuses_a_peer_one_hop_too_far() {
     vipd.terminate();
     let _vipd = Vipd::start(&rack.node, &config("ttl-security = true\nmultihop = 2"));
     router.await_table(&VIPS);
-}
-
-/// A config with a session for each family.
-fn two_peers([v4, v6]: [&str; 2], settings: &str) -> String {
-    let second = format!("[[peer]]\naddress = '{v6}'\nasn = {TOR_AS}\n{settings}");
-    config(v4, &format!("{settings}\n{second}"))
-}
-
-/// A rack whose router is at [`FAR_V4`] and [`FAR_V6`], and the host that forwards to it.
-fn two_hops() -> (Rack, Host) {
-    let lab = Lab::new();
-    let (node, middle, tor) = (lab.host("node"), lab.host("middle"), lab.host("tor"));
-    link(
-        node.port("eth0", &["192.0.2.11/24", "2001:db8::11/64"]),
-        middle.port("eth0", &["192.0.2.254/24", "2001:db8::fe/64"]),
-    );
-    link(
-        middle.port("eth1", &["203.0.113.254/24", "2001:db8:1::fe/64"]),
-        tor.port("eth0", &["203.0.113.1/24", "2001:db8:1::1/64"]),
-    );
-    middle.forward();
-    node.run("ip route add default via 192.0.2.254");
-    node.run("ip route add default via 2001:db8::fe");
-    // Routers do not resolve a next hop through a default route.
-    tor.run("ip route add 192.0.2.0/24 via 203.0.113.254");
-    tor.run("ip route add 2001:db8::/64 via 2001:db8:1::fe");
-    (Rack { tor, node }, middle)
 }

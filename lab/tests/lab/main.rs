@@ -21,19 +21,25 @@ macro_rules! against {
 }
 
 mod attributes;
+mod bfd;
 mod collisions;
 mod control;
 mod distance;
+mod drain;
 mod echo;
 mod from_keepalived;
+mod gateway;
 mod handoff;
 mod harness;
+mod health;
 mod host;
 mod learning;
 mod md5;
 mod negotiation;
 mod next_hops;
+mod pair;
 mod rack;
+mod restart;
 mod router_id;
 mod sessions;
 mod troubles;

@@ -1,8 +1,12 @@
 //! The network that most tests share: a top-of-rack router and a node.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use lab::{Host, Kind, Lab, Neighbor, Peer, Router, RouterConfig, Vipd, consistently, link, raw};
+use lab::{
+    Host, Kind, Lab, Neighbor, Peer, Router, RouterConfig, Service, Vipd, consistently, link, net,
+    raw,
+};
 
 pub(crate) const TOR_AS: u32 = 64500;
 pub(crate) const NODE_AS: u32 = 64512;
@@ -15,6 +19,9 @@ pub(crate) const TOR_V4: &str = "192.0.2.1";
 pub(crate) const TOR_V6: &str = "2001:db8::1";
 pub(crate) const NODE_V4: &str = "192.0.2.11";
 pub(crate) const NODE_V6: &str = "2001:db8::11";
+/// The router, where it is two hops away.
+pub(crate) const FAR_V4: &str = "203.0.113.1";
+pub(crate) const FAR_V6: &str = "2001:db8:1::1";
 
 pub(crate) const VIP_V4: &str = "198.51.100.10/32";
 pub(crate) const VIP_V6: &str = "2001:db8:f::10/128";
@@ -105,6 +112,33 @@ pub(crate) fn listening(config: &str) -> String {
     format!("listen = ['0.0.0.0:179', '[::]:179']\n{config}")
 }
 
+/// A config with a session for each family.
+pub(crate) fn two_peers([v4, v6]: [&str; 2], settings: &str) -> String {
+    let second = format!("[[peer]]\naddress = '{v6}'\nasn = {TOR_AS}\n{settings}");
+    config(v4, &format!("{settings}\n{second}"))
+}
+
+/// A rack whose router is at [`FAR_V4`] and [`FAR_V6`], and the host that forwards to it.
+pub(crate) fn two_hops() -> (Rack, Host) {
+    let lab = Lab::new();
+    let (node, middle, tor) = (lab.host("node"), lab.host("middle"), lab.host("tor"));
+    link(
+        node.port("eth0", &["192.0.2.11/24", "2001:db8::11/64"]),
+        middle.port("eth0", &["192.0.2.254/24", "2001:db8::fe/64"]),
+    );
+    link(
+        middle.port("eth1", &["203.0.113.254/24", "2001:db8:1::fe/64"]),
+        tor.port("eth0", &["203.0.113.1/24", "2001:db8:1::1/64"]),
+    );
+    middle.forward();
+    node.run("ip route add default via 192.0.2.254");
+    node.run("ip route add default via 2001:db8::fe");
+    // Routers do not resolve a next hop through a default route.
+    tor.run("ip route add 192.0.2.0/24 via 203.0.113.254");
+    tor.run("ip route add 2001:db8::/64 via 2001:db8:1::fe");
+    (Rack { tor, node }, middle)
+}
+
 /// Checks that neither side gets a session, though both have time to try.
 #[track_caller]
 pub(crate) fn assert_no_session(router: &Router, vipd: &Vipd) {
@@ -119,3 +153,27 @@ pub(crate) fn mentions(field: &Option<String>, words: &str) -> bool {
     let text = field.as_deref().unwrap_or_default();
     text.to_lowercase().contains(words)
 }
+
+/// `config` for a node whose addresses vipd manages.
+pub(crate) fn managed(config: &str) -> String {
+    format!("host.manage = true\n{config}")
+}
+
+/// A probe of the node's [`Service`], to continue a `[[vip]]`.
+pub(crate) fn probe(timeout: &str) -> String {
+    let url = Service::URL;
+    format!("[[vip.probe]]\nhttp = '{url}'\ninterval = '200ms'\ntimeout = '{timeout}'\n")
+}
+
+/// Checks that the router keeps a path to each of `prefixes`, and has no other.
+#[track_caller]
+pub(crate) fn assert_table_stays(router: &Router, prefixes: &[&str]) {
+    let expected = BTreeSet::from_iter(prefixes.iter().copied().map(net));
+    let table = || BTreeSet::from_iter(router.routes().iter().map(|route| route.prefix));
+    consistently("the table is unchanged", QUIET, table, |now| {
+        *now == expected
+    });
+}
+
+/// vipd's BFD timers, which do not trip under load.
+pub(crate) const BFD: &str = "bfd = { interval = '500ms', multiplier = 8 }";
