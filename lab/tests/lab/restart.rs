@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use lab::raw::{Capability, Message, Open};
-use lab::{Kind, Mood, Peer, Router, Service, Vipd, eventually, net};
+use lab::{Kind, Mood, Neighbor, Peer, Router, Service, Vipd, eventually, net};
 
 use crate::pair::{Pair, connect};
 use crate::rack::*;
@@ -18,6 +18,7 @@ const LEASED: &str = "203.0.113.2/32";
 against!([bird, frr]:
     restart_changes_nothing,
     restart_changes_nothing_with_bfd,
+    restart_changes_nothing_at_a_router_whose_bfd_defers_to_graceful_restart,
     crash_changes_nothing_if_vipd_returns,
     routes_of_a_crashed_node_go_with_the_restart_time,
     bfd_removes_a_silent_node_despite_graceful_restart,
@@ -35,6 +36,16 @@ fn restart_changes_nothing(kind: Kind) {
 fn restart_changes_nothing_with_bfd(kind: Kind) {
     let node = Serving::start(kind, &format!("{GRACEFUL}\n{BFD}"));
     node.assert_restarts_are_unseen();
+}
+
+/// The price of these settings is that a dead node keeps its routes for the restart time.
+fn restart_changes_nothing_at_a_router_whose_bfd_defers_to_graceful_restart(kind: Kind) {
+    let setting = match kind {
+        Kind::Bird => "bfd graceful",
+        _ => "bfd check-control-plane-failure",
+    };
+    let neighbor = node(NODE_V4).verbatim(setting);
+    Serving::start_as(neighbor, kind, &format!("{GRACEFUL}\n{BFD}")).assert_restarts_are_unseen();
 }
 
 fn crash_changes_nothing_if_vipd_returns(kind: Kind) {
@@ -203,9 +214,13 @@ struct Serving {
 
 impl Serving {
     fn start(kind: Kind, settings: &str) -> Self {
+        Self::start_as(node(NODE_V4), kind, settings)
+    }
+
+    fn start_as(neighbor: Neighbor, kind: Kind, settings: &str) -> Self {
         let rack = Rack::new();
         let has_bfd = settings.contains(BFD);
-        let neighbor = node(NODE_V4).dual_stack();
+        let neighbor = neighbor.dual_stack();
         let router = rack.router(kind, if has_bfd { neighbor.bfd() } else { neighbor });
         let service = Service::start(&rack.node, Mood::Well);
         let config = config(TOR_V4, settings) + &probe("300s");
