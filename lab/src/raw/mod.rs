@@ -5,10 +5,10 @@
 mod message;
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::time::Instant;
 
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 
 pub use message::{Capability, Message, Open, Update, attribute};
 
@@ -44,6 +44,13 @@ impl Listener {
             Err(error) if error.kind() == ErrorKind::WouldBlock => None,
             Err(error) => panic!("accept: {error}"),
         }
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        // Closing may not free the port: another test's child has a copy of it until its exec.
+        let _ = SockRef::from(&self.0).shutdown(Shutdown::Both);
     }
 }
 

@@ -82,9 +82,11 @@ fn exchange(vty: &mut UnixStream, command: &str) -> io::Result<String> {
     vty.write_all(format!("{command}\0").as_bytes())?;
     let (mut answer, mut chunk) = (Vec::new(), [0; 16384]);
     loop {
-        match vty.read(&mut chunk)? {
-            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-            length => answer.extend(&chunk[..length]),
+        match vty.read(&mut chunk) {
+            Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+            // A read with a timeout is interrupted by the end of any test's child.
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            length => answer.extend(&chunk[..length?]),
         }
         if let [body @ .., 0, 0, 0, status] = answer.as_slice() {
             let body = String::from_utf8_lossy(body).into_owned();
