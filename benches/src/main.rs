@@ -1,79 +1,169 @@
-//! The benchmarks. Run them with `cargo run --release -p benches`.
+//! vipd beside its peers, on the same work. `benches/run` installs, builds and runs it all.
 
-mod codec;
-#[path = "../../bgp-wire/tests/wire/corpus/mrt.rs"]
-mod mrt;
+mod balance;
+mod embedded;
+mod failover;
+mod parsers;
 mod peer;
 mod report;
-mod speaker;
+mod service;
+mod speakers;
+mod table;
+mod usage;
+mod versions;
 
-use std::{error::Error, num::NonZeroUsize, path::PathBuf, process::ExitCode};
+use std::{error::Error, path::PathBuf, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{Parser, Subcommand, ValueEnum};
 
 use report::Report;
 
 type Result<T, E = Box<dyn Error + Send + Sync>> = std::result::Result<T, E>;
 
-/// Runs one benchmark, or all of them, and prints a row for each figure.
+/// Runs benchmarks and prints their figures as a Markdown table.
 #[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 struct Options {
-    #[command(subcommand)]
-    benchmark: Option<Benchmark>,
-    /// How many times to take each figure
-    #[arg(long, global = true, default_value = "11")]
-    runs: NonZeroUsize,
+    /// Which to run; by default, all
+    benchmarks: Vec<Benchmark>,
+    /// Only the contenders whose names start like this, such as vipd,bird
+    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
+    only: Vec<String>,
+    /// Multiply the numbers of VIPs and prefixes by this, from 0.001 to 10
+    #[arg(long, default_value = "1")]
+    scale: Scale,
+    /// The most runs of one contender on one piece of work
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
+    runs: u16,
+    /// Start no further run of it after this many seconds
+    #[arg(long, default_value_t = 8)]
+    seconds: u64,
     /// The folder of captured BGP data
-    #[arg(long, global = true, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/data/bgp"))]
+    #[arg(long, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/data/bgp"))]
     corpus: PathBuf,
+    #[command(subcommand)]
+    part: Option<Part>,
 }
 
-#[derive(Clone, Copy, Subcommand)]
+#[derive(Clone, Copy, ValueEnum)]
 enum Benchmark {
-    /// Decode a real table, touching every attribute and prefix
-    Decode,
-    /// Encode a real table from owned attributes and prefixes
-    Encode,
-    /// Announce 100,000 VIPs to one peer, from Established
+    /// Decode and encode a real table
+    Parsers,
+    /// Announce and learn with the library alone; needs no root
+    Embedded,
+    /// Withdraw over an open gRPC channel, also while a table comes in
+    Api,
+    /// Withdraw with the command-line client
+    Cli,
+    /// From exec to the first UPDATE
+    Start,
+    /// 100,000 VIPs to one peer
     Announce,
-    /// Learn 1,000,000 prefixes in 100,000 attribute sets
+    /// 10,000 VIPs to 50 peers
+    Fanout,
+    /// Learn 1,000,000 prefixes
     Learn,
-    /// One run of `learn`, which needs a fresh heap each time
+    /// Idle with 2 peers and 2 VIPs
+    Idle,
+    /// 1,000 VIPs, each with its own HTTP probe
+    Probes,
+    /// A service is killed, a node falls silent, a node is drained
+    Failover,
+    /// Requests and throughput through a balancer
+    Balance,
+}
+
+/// What the benchmarks run in processes of their own.
+#[derive(Subcommand)]
+enum Part {
     #[command(hide = true)]
-    LearnOnce,
+    Serve { name: String },
+    #[command(hide = true)]
+    LearnOnce { prefixes: u32 },
 }
 
-impl Benchmark {
-    const ALL: [Self; 4] = [Self::Decode, Self::Encode, Self::Announce, Self::Learn];
+/// A factor for the size of the work.
+#[derive(Clone, Copy)]
+struct Scale(f64);
 
-    fn run(self, options: &Options, report: &mut Report) -> Result<()> {
-        match self {
-            Self::Decode => codec::decode(&options.corpus, report),
-            Self::Encode => codec::encode(&options.corpus, report),
-            Self::Announce => speaker::announce(report),
-            Self::Learn => speaker::learn(report),
-            Self::LearnOnce => speaker::learn_once(),
-        }
+impl Scale {
+    fn of(self, count: u32) -> u32 {
+        (f64::from(count) * self.0).ceil() as u32
     }
 }
 
-fn main() -> ExitCode {
+impl std::str::FromStr for Scale {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let factor = text
+            .parse()
+            .ok()
+            .filter(|factor| (0.001..=10.0).contains(factor));
+        factor.map(Self).ok_or("not a number from 0.001 to 10")
+    }
+}
+
+fn main() -> Result<ExitCode> {
     let options = Options::parse();
-    if cfg!(debug_assertions) {
-        eprintln!("warning: without --release these figures mean little");
+    match &options.part {
+        Some(Part::Serve { name }) => service::serve(name)?,
+        Some(Part::LearnOnce { prefixes }) => embedded::learn_once(*prefixes)?,
+        None => return Ok(run(&options)),
     }
-    let mut report = Report::new(options.runs);
-    let chosen = options
-        .benchmark
-        .map_or(Benchmark::ALL.to_vec(), |one| vec![one]);
-    match chosen
-        .iter()
-        .try_for_each(|benchmark| benchmark.run(&options, &mut report))
-    {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
+    Ok(ExitCode::SUCCESS)
+}
+
+fn run(options: &Options) -> ExitCode {
+    if cfg!(debug_assertions) {
+        eprintln!("warning: this is not a release build, so its figures mean little");
+    }
+    let chosen = match &options.benchmarks[..] {
+        [] => Benchmark::value_variants(),
+        named => named,
+    };
+    let (report, scale) = (&mut Report::start(options), options.scale);
+    for benchmark in chosen {
+        match benchmark {
+            Benchmark::Parsers => parsers::compare(report, &options.corpus),
+            Benchmark::Embedded => embedded::measure(report, scale),
+            Benchmark::Api => speakers::withdraw_by_api(report, scale),
+            Benchmark::Cli => speakers::withdraw_by_cli(report),
+            Benchmark::Start => speakers::start(report),
+            Benchmark::Announce => speakers::announce(report, scale.of(100_000), 1),
+            Benchmark::Fanout => speakers::announce(report, scale.of(10_000), 50),
+            Benchmark::Learn => speakers::learn(report, scale.of(table::FULL)),
+            Benchmark::Idle => speakers::idle(report),
+            Benchmark::Probes => speakers::probes(report, scale.of(1000)),
+            Benchmark::Failover => failover::compare(report),
+            Benchmark::Balance => balance::compare(report),
         }
     }
+    println!("\n{}", versions::describe());
+    if report.has_failures() {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    }
+}
+
+fn runtime() -> Result<tokio::runtime::Runtime> {
+    Ok(tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?)
+}
+
+/// The command that runs ExaBGP with a config in the host's folder, and logs no line per route.
+fn exabgp(host: &lab::Host, config: &str) -> std::process::Command {
+    let mut command = host.command("/usr/bin/python3");
+    command
+        .arg("/usr/sbin/exabgp")
+        .arg(host.path(config))
+        .envs([
+            ("exabgp_daemon_user", "root"),
+            ("exabgp_daemon_drop", "false"),
+            ("exabgp_api_cli", "false"),
+            ("exabgp_log_level", "WARNING"),
+        ]);
+    command
 }

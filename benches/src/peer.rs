@@ -1,15 +1,21 @@
 //! The least that can be a speaker's peer, on a blocking socket.
 
-use std::io::{Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::io::{ErrorKind, Read, Write};
+use std::net::{IpAddr, Ipv4Addr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
-use bgp_wire::{Capability, Codec, Family, Message, Open};
+use bgp_wire::{Capability, Codec, Family, Message, Open, Update};
+use socket2::SockRef;
 
 use crate::Result;
 
 pub(crate) const ASN: u32 = 64500;
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+/// Long enough for the slowest speaker at the largest scale.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(300);
+
+pub(crate) fn address(index: u8) -> Ipv4Addr {
+    Ipv4Addr::new(192, 0, 2, 101 + index)
+}
 
 pub(crate) fn codec() -> Codec {
     Codec::default().with_four_byte_as(true)
@@ -18,37 +24,70 @@ pub(crate) fn codec() -> Codec {
 pub(crate) struct Peer {
     stream: TcpStream,
     received: Vec<u8>,
+    is_established: bool,
+    nudges: bool,
 }
 
 impl Peer {
-    /// Takes a connection and exchanges OPENs. The speaker then waits for a KEEPALIVE.
     pub(crate) fn accept(listener: &TcpListener) -> Result<Self> {
-        let (stream, _) = listener.accept()?;
+        SockRef::from(listener).set_read_timeout(Some(lab::PATIENCE))?;
+        let (stream, _) = listener
+            .accept()
+            .map_err(|error| format!("the speaker did not dial: {error}"))?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.set_write_timeout(Some(PATIENCE))?;
-        let mut peer = Self {
+        Ok(Self {
             stream,
             received: Vec::new(),
+            is_established: false,
+            nudges: false,
+        })
+    }
+
+    pub(crate) fn local_address(&self) -> Option<IpAddr> {
+        self.stream.local_addr().ok().map(|address| address.ip())
+    }
+
+    /// Sends a KEEPALIVE whenever an established speaker pauses. BIRD can sleep for seconds on
+    /// UPDATEs that it has ready, until something wakes it, and that is not what is being timed.
+    pub(crate) fn nudge(&mut self) -> Result<()> {
+        self.nudges = true;
+        Ok(self
+            .stream
+            .set_read_timeout(Some(Duration::from_millis(5)))?)
+    }
+
+    pub(crate) fn without_nudges(mut self) -> Result<Self> {
+        self.nudges = false;
+        self.stream.set_read_timeout(Some(PATIENCE))?;
+        Ok(self)
+    }
+
+    /// Exchanges OPENs, after which the speaker waits for a KEEPALIVE. With a hold time other than
+    /// zero, the session lasts only while it is being read.
+    pub(crate) fn open(&mut self, hold_time: u16) -> Result<()> {
+        let Some(IpAddr::V4(router_id)) = self.local_address() else {
+            return Err("the connection is not IPv4".into());
         };
         let capabilities = vec![
             Capability::Multiprotocol(Family::IPV4_UNICAST),
             Capability::FourByteAs(ASN),
         ];
-        peer.send(&Message::Open(Open::new(
+        self.send(&Message::Open(Open::new(
             ASN,
-            180,
-            Ipv4Addr::new(192, 0, 2, 1),
+            hold_time,
+            router_id,
             capabilities,
         )))?;
-        peer.read_until(|message| matches!(message, Message::Keepalive))?;
-        Ok(peer)
+        self.read_until(|message| matches!(message, Message::Keepalive))
     }
 
     /// Sends the KEEPALIVE that takes the speaker to Established, and says when.
     pub(crate) fn establish(&mut self) -> Result<Instant> {
         let start = Instant::now();
         self.send(&Message::Keepalive)?;
+        self.is_established = true;
         Ok(start)
     }
 
@@ -56,17 +95,34 @@ impl Peer {
         Ok(self.stream.write_all(bytes)?)
     }
 
-    pub(crate) fn read_until(
-        &mut self,
-        mut is_last: impl FnMut(&Message<'_>) -> bool,
-    ) -> Result<()> {
+    /// Reads until `count` prefixes have been announced, and says when that was.
+    pub(crate) fn await_prefixes(&mut self, count: u32) -> Result<Instant> {
+        let mut seen = 0;
+        self.await_update(|update| {
+            seen += update.announced().flat_map(|group| group.prefixes).count();
+            seen >= count as usize
+        })
+    }
+
+    pub(crate) fn await_withdrawal(&mut self) -> Result<Instant> {
+        self.await_update(|update| update.withdrawn().next().is_some())
+    }
+
+    fn await_update(&mut self, mut is_last: impl FnMut(&Update<'_>) -> bool) -> Result<Instant> {
+        self.read_until(|message| matches!(message, Message::Update(update) if is_last(update)))?;
+        Ok(Instant::now())
+    }
+
+    fn read_until(&mut self, mut is_last: impl FnMut(&Message<'_>) -> bool) -> Result<()> {
+        let start = Instant::now();
         let mut chunk = [0; 1 << 16];
-        loop {
-            let (mut used, mut done) = (0, false);
+        while start.elapsed() < PATIENCE {
+            let (mut used, mut done, mut owes_keepalive) = (0, false, false);
             while !done && let Some((message, length)) = codec().decode(&self.received[used..])? {
                 if let Message::Notification(notification) = message {
                     return Err(format!("the speaker sent {notification}").into());
                 }
+                owes_keepalive |= matches!(message, Message::Keepalive);
                 used += length;
                 done = is_last(&message);
             }
@@ -74,10 +130,27 @@ impl Peer {
             if done {
                 return Ok(());
             }
-            match self.stream.read(&mut chunk)? {
-                0 => return Err("the speaker closed the connection".into()),
-                length => self.received.extend_from_slice(&chunk[..length]),
+            if owes_keepalive {
+                self.keep_alive()?;
             }
+            match self.stream.read(&mut chunk) {
+                Ok(0) => return Err("the speaker closed the connection".into()),
+                Ok(length) => self.received.extend_from_slice(&chunk[..length]),
+                Err(error) if error.kind() == ErrorKind::WouldBlock && self.nudges => {
+                    self.keep_alive()?
+                }
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Err("the speaker did not send what was awaited".into())
+    }
+
+    fn keep_alive(&mut self) -> Result<()> {
+        if self.is_established {
+            self.send(&Message::Keepalive)
+        } else {
+            Ok(())
         }
     }
 

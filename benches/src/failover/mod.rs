@@ -1,0 +1,111 @@
+//! What a client sees when the node that serves a VIP fails, and a second takes over.
+//!
+//! Both nodes are on one bridge of the router, as VRRP needs. The client is on another subnet.
+
+mod client;
+mod contender;
+
+use std::hash::{BuildHasher, RandomState};
+use std::{net::Ipv4Addr, thread, time::Instant};
+
+use lab::{Host, Lab, Signal};
+
+use crate::report::{GIVEN_UP, NOT_APPLICABLE, Report, milliseconds};
+use crate::{Result, service};
+use client::Traffic;
+use contender::{Contender, Role};
+
+const VIP: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 10);
+const ROUTER: &str = "192.0.2.1";
+
+#[derive(Clone, Copy)]
+enum Fault {
+    ServiceKilled,
+    NodeSilent,
+    PlannedStop,
+}
+
+pub(crate) fn compare(report: &mut Report<'_>) {
+    let measures = [
+        "to the router's route change, ms",
+        "outage at the client, ms",
+    ];
+    report.compare("Service killed", measures, &Contender::ALL, |contender| {
+        let (fault, traffic) = run(contender, Fault::ServiceKilled)?;
+        let changed = traffic.route_changes.iter().find(|change| **change > fault);
+        let missing = if contender.speaks_bgp() {
+            GIVEN_UP
+        } else {
+            NOT_APPLICABLE
+        };
+        Ok([
+            changed.map_or(missing, |change| milliseconds(*change - fault)),
+            traffic.outage(),
+        ])
+    });
+    report.compare(
+        "Node silent",
+        ["outage at the client, ms"],
+        &Contender::ALL,
+        |contender| Ok([run(contender, Fault::NodeSilent)?.1.outage()]),
+    );
+    report.compare(
+        "Planned stop",
+        ["failed requests"],
+        &Contender::ALL,
+        |contender| Ok([run(contender, Fault::PlannedStop)?.1.failures()]),
+    );
+}
+
+/// Returns when the fault began, and the traffic around it.
+fn run(contender: Contender, fault: Fault) -> Result<(Instant, Traffic)> {
+    let lab = Lab::new();
+    let [client, router, active, standby] = wire_up(&lab);
+    let mut service = service::start(&active)?;
+    let _standby_service = service::start(&standby)?;
+    let bird = contender.start_router(&router);
+    let mut nodes = [
+        contender.start(&active, Role::Active),
+        contender.start(&standby, Role::Standby),
+    ];
+    contender.await_ready(bird.as_ref(), &nodes);
+    client::await_answer_from(&client, Role::Active)?;
+
+    // The fault falls anywhere between two checks.
+    let phase = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
+    thread::sleep(contender.check_interval().mul_f64(phase));
+    client::send_traffic(&client, &router, || match fault {
+        Fault::ServiceKilled => service.signal(Signal::KILL),
+        // Off the bridge the node keeps its carrier, but not even its ARP replies get through.
+        Fault::NodeSilent => drop(router.run(&format!("ip link set {} nomaster", active.name()))),
+        Fault::PlannedStop => nodes[0].stop_as_planned(),
+    })
+}
+
+fn wire_up(lab: &Lab) -> [Host; 4] {
+    let hosts = [
+        "client",
+        "router",
+        Role::Active.name(),
+        Role::Standby.name(),
+    ]
+    .map(|name| lab.host(name));
+    let [client, router, active, standby] = &hosts;
+    lab::link(
+        client.port("eth0", &["203.0.113.2/24"]),
+        router.port("eth1", &["203.0.113.1/24"]),
+    );
+    client.run("ip route add default via 203.0.113.1");
+    router.forward();
+    router.run("ip link add name eth0 up type bridge");
+    router.run(&format!("ip address add {ROUTER}/24 dev eth0"));
+    for (node, role) in [(active, Role::Active), (standby, Role::Standby)] {
+        lab::link(
+            node.port("eth0", &[&format!("{}/24", role.address())]),
+            router.port(role.name(), &[]),
+        );
+        router.run(&format!("ip link set {} master eth0", role.name()));
+        node.run(&format!("ip route add default via {ROUTER}"));
+    }
+    hosts
+}
