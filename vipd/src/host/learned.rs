@@ -37,7 +37,7 @@ const PAGE: usize = 1024;
 /// The longest that an earlier run's routes are kept for peers to send them again.
 const RESTART_GRACE: Duration = Duration::from_secs(30);
 /// A session this old is taken to have sent its routes.
-const SETTLED_SESSION: Duration = Duration::from_secs(2);
+const SETTLED_SESSION: Duration = Duration::from_secs(10);
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -208,6 +208,11 @@ impl Keeper {
             Route::unicast(prefix, table, metric, hops.iter().map(hop).collect())
         });
         let mut changes = changes(installed, wanted);
+        // Once peers have sent a route again as it was, it is this run's.
+        let differing = changes.iter().map(|change| change.route().prefix);
+        *inherited = differing
+            .filter(|prefix| inherited.contains(prefix))
+            .collect();
         changes.retain(|change| {
             matches!(change, Change::Create(_)) || !inherited.contains(&change.route().prefix)
         });
