@@ -3,7 +3,7 @@
 mod address;
 mod web;
 
-use std::{net::IpAddr, time::Duration};
+use std::{net::IpAddr, path::Path, time::Duration};
 
 use toml::de::DeValue;
 
@@ -245,8 +245,9 @@ fn command(table: &Table<'_>, _: Subject) -> Result<Check, ConfigError> {
     let mut words = words.into_iter().map(|Verbatim(word)| word);
     let program = words.next().unwrap_or_default();
     let arguments: Vec<_> = words.collect();
-    let is_one_string = table.optional::<Verbatim>("command").is_ok();
-    if program.is_empty() || (is_one_string && program.contains(char::is_whitespace)) {
+    // A whole command line in one string would fail at each run, and show its arguments in the log.
+    let is_a_line = arguments.is_empty() && program.contains(char::is_whitespace);
+    if program.is_empty() || (is_a_line && !Path::new(&program).is_file()) {
         let problem = "no shell reads this: write an array, such as [\"/bin/check\", \"--quick\"]";
         return Err(table.error("command", problem));
     }

@@ -1,41 +1,107 @@
 //! The connection that a probe keeps open, so that the kernel tells it when the service dies.
+//!
+//! A server that takes one connection at a time would serve nobody else meanwhile. So until a
+//! server has shown that it takes several, the held connection is replaced at short intervals,
+//! which lets in whoever was waiting behind it.
 
-use std::future::pending;
+use std::{future::pending, io, time::Duration};
 
-use tokio::{io::AsyncReadExt, net::TcpStream};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::{sleep, timeout},
+};
 
-/// The most that is read and dropped on one held connection.
+/// The most that is read and dropped on one connection.
 const MAX_CHATTER: usize = 64 * 1024;
+
+/// How long a connection is held before the server is tested, and how long the test takes.
+const TURN: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Hold {
-    stream: Option<TcpStream>,
-    chatter: usize,
+    held: Option<Held>,
+    /// The server has dealt with another connection while one was held.
+    is_concurrent: bool,
 }
 
 impl Hold {
     pub(super) fn keep(&mut self, stream: TcpStream) {
-        self.stream = Some(stream);
-        self.chatter = 0;
+        self.held = Some(Held::from(stream));
     }
 
     /// Gives up the connection, and returns it if the server has said nothing on it.
     pub(super) fn release(&mut self) -> Option<TcpStream> {
-        self.stream.take().filter(|_| self.chatter == 0)
+        let held = self.held.take();
+        // With no connection to vouch for it, the next server may be another program.
+        self.is_concurrent &= held.is_some();
+        held.filter(|held| held.chatter == 0)
+            .map(|held| held.stream)
     }
 
     /// Returns when the connection has ended, and never if there is none. Cancel safe.
     pub(super) async fn ended(&mut self) {
-        let Some(stream) = &mut self.stream else {
+        let Some(held) = &mut self.held else {
             return pending().await;
         };
+        // An error is news of the same kind: the run that follows finds out what it means.
+        if self.is_concurrent || matches!(Box::pin(held.take_turns()).await, Ok(true)) {
+            self.is_concurrent = true;
+            held.closed().await;
+        }
+        self.held = None;
+    }
+}
+
+struct Held {
+    stream: TcpStream,
+    /// Bytes that the server has sent on it.
+    chatter: usize,
+}
+
+impl From<TcpStream> for Held {
+    fn from(stream: TcpStream) -> Self {
+        Self { stream, chatter: 0 }
+    }
+}
+
+impl Held {
+    async fn closed(&mut self) {
         let mut dropped = [0; 256];
         while self.chatter < MAX_CHATTER {
-            match stream.read(&mut dropped).await {
+            match self.stream.read(&mut dropped).await {
                 Ok(0) | Err(_) => break,
                 Ok(length) => self.chatter += length,
             }
         }
-        self.stream = None;
+    }
+
+    /// Renews the connection until the server proves concurrent (true) or ends it (false).
+    async fn take_turns(&mut self) -> io::Result<bool> {
+        let server = self.stream.peer_addr()?;
+        loop {
+            // A server closes a connection that ends before it has begun, as soon as it gets to it.
+            let test = async {
+                sleep(TURN).await;
+                let mut empty = Self::from(TcpStream::connect(server).await?);
+                empty.stream.shutdown().await?;
+                let is_served = timeout(TURN, empty.closed()).await.is_ok();
+                io::Result::Ok((!is_served).then_some(empty))
+            };
+            let waiting = tokio::select! {
+                biased;
+                () = self.closed() => return Ok(false),
+                waiting = test => waiting?,
+            };
+            let Some(mut waiting) = waiting else {
+                return Ok(true);
+            };
+            *self = Self::from(TcpStream::connect(server).await?);
+            // A server that is busy with a client must not have its backlog filled by us.
+            tokio::select! {
+                () = self.closed() => return Ok(false),
+                () = waiting.closed() => {}
+            }
+        }
     }
 }

@@ -208,3 +208,58 @@ fn refuse_self(local: SocketAddr, remote: SocketAddr) -> Result<(), Failure> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use super::*;
+
+    /// Each port stands for one way in which an attempt can end.
+    async fn try_ports(ports: &[u16]) -> Result<u16, Cause> {
+        let addresses = ports.iter().map(|&port| (Ipv4Addr::LOCALHOST, port).into());
+        let attempt = |address: SocketAddr| async move {
+            match address.port() {
+                1 => pending().await,
+                2 => Err(Failure::refused()),
+                3 => Err(not_connected(io::ErrorKind::AddrNotAvailable.into())),
+                4 => Err(Failure::other("SERVFAIL")),
+                port => Ok(port),
+            }
+        };
+        let result = first_success(&Vec::from_iter(addresses), attempt).await;
+        result.map_err(|failure| failure.cause)
+    }
+
+    #[tokio::test]
+    async fn an_address_that_hangs_or_fails_does_not_hide_the_next() {
+        assert_eq!(try_ports(&[1, 2, 3, 80]).await, Ok(80));
+    }
+
+    #[tokio::test]
+    async fn the_most_telling_failure_is_kept() {
+        assert_eq!(try_ports(&[3, 2]).await, Err(Cause::Gone));
+        assert_eq!(try_ports(&[2, 4]).await, Err(Cause::Other));
+        assert_eq!(try_ports(&[]).await, Err(Cause::Other));
+    }
+
+    #[tokio::test]
+    async fn a_name_is_looked_up_for_scheduled_runs_only() {
+        // libc answers for "127.1" without asking a name server.
+        let named = |name: &str| Target {
+            host: Host::Name(name.to_owned()),
+            port: None,
+            default_port: 80,
+            pinned: None,
+        };
+        let mut resolver = Resolver::default();
+        for (name, occasion, expected) in [
+            ("127.1", Occasion::Scheduled, "127.0.0.1:80"),
+            ("127.2", Occasion::Early, "127.0.0.1:80"),
+            ("127.2", Occasion::Scheduled, "127.0.0.2:80"),
+        ] {
+            let found = resolver.resolve(&named(name), occasion).await.unwrap();
+            assert_eq!(found, [expected.parse().unwrap()]);
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! A program, run with no shell. Exit status 0 passes.
 
 use std::{
+    cmp::Reverse,
     fmt, io,
     net::SocketAddr,
     os::unix::process::ExitStatusExt,
@@ -66,10 +67,11 @@ impl CommandChecker {
 impl Checker for CommandChecker {
     async fn run(&mut self, _: Occasion) -> Outcome {
         let (command, group) = (self.command.clone(), self.group.clone());
+        let _killed_on_drop = self.group.open();
         let runtime = Handle::current();
         let spawn = move || {
             let _context = runtime.enter();
-            command.spawn(group)
+            command.spawn(&group)
         };
         let process = self.spawner.run(spawn).await?.map_err(|error| {
             let program = self.command.program.display();
@@ -82,7 +84,7 @@ impl Checker for CommandChecker {
 
 impl Command {
     /// Blocks, and changes the calling thread's capabilities: give it a thread of its own.
-    fn spawn(&self, group: Group) -> io::Result<Process> {
+    fn spawn(&self, group: &Group) -> io::Result<Process> {
         // The ambient set is always within the inheritable one, so this empties both
         // (capabilities(7)). vipd's other threads keep theirs.
         let mut sets = capabilities(None)?;
@@ -104,12 +106,8 @@ impl Command {
             command.env("VIPD_BACKEND_PORT", backend.port().to_string());
         }
         let child = command.spawn()?;
-        *lock(&group.0) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        Ok(Process {
-            child,
-            output,
-            group,
-        })
+        group.adopt(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+        Ok(Process { child, output })
     }
 
     fn judge(&self, status: ExitStatus, output: &[u8]) -> Outcome {
@@ -122,20 +120,25 @@ impl Command {
         let Some(line) = output.lines().map(str::trim).rfind(|line| !line.is_empty()) else {
             return Err(Failure::other(ending));
         };
-        // Programs quote their arguments when they complain, and an argument may be a password.
-        let values = (self.arguments.iter())
-            .flat_map(|argument| [argument, argument.split_once('=').unwrap_or_default().1]);
-        let line = (values.filter(|value| value.len() >= 4))
-            .fold(line.to_owned(), |line, value| line.replace(value, "..."));
-        Err(Failure::other(format!("{ending}: {line}")))
+        Err(Failure::other(format!("{ending}: {}", self.redact(line))))
+    }
+
+    /// Programs quote their arguments when they complain, and an argument may be a password.
+    fn redact(&self, line: &str) -> String {
+        let mut secrets: Vec<&str> = (self.arguments.iter())
+            .flat_map(|argument| [argument, argument.split_once('=').unwrap_or_default().1])
+            .filter(|secret| secret.len() >= 4)
+            .collect();
+        // One may be part of another, whose rest would then be left to read.
+        secrets.sort_by_key(|secret| Reverse(secret.len()));
+        (secrets.iter()).fold(line.to_owned(), |line, secret| line.replace(secret, "..."))
     }
 }
 
-/// A running command. Dropping it kills its whole process group, and tokio reaps it.
+/// A running command. If it is dropped, tokio reaps it.
 struct Process {
     child: Child,
     output: pipe::Receiver,
-    group: Group,
 }
 
 impl Process {
@@ -158,21 +161,50 @@ impl Process {
     }
 }
 
-impl Drop for Process {
-    fn drop(&mut self) {
-        self.group.kill();
+/// The process group of a probe's command. It lives no longer than the run that it belongs to.
+#[derive(Clone, Default)]
+pub(in crate::probe) struct Group(Arc<Mutex<GroupState>>);
+
+#[derive(Default)]
+struct GroupState {
+    is_open: bool,
+    leader: Option<Pid>,
+}
+
+impl Group {
+    fn open(&self) -> KillOnDrop {
+        lock(&self.0).is_open = true;
+        KillOnDrop(self.clone())
+    }
+
+    /// The run may have ended while the command was being spawned.
+    fn adopt(&self, leader: Option<Pid>) {
+        let mut state = lock(&self.0);
+        state.leader = leader;
+        if !state.is_open {
+            state.kill();
+        }
+    }
+
+    pub(in crate::probe) fn kill(&self) {
+        lock(&self.0).kill();
     }
 }
 
-/// The process group of a probe's command, while one runs.
-#[derive(Clone, Default)]
-pub(in crate::probe) struct Group(Arc<Mutex<Option<Pid>>>);
-
-impl Group {
-    pub(in crate::probe) fn kill(&self) {
-        if let Some(leader) = lock(&self.0).take() {
+impl GroupState {
+    fn kill(&mut self) {
+        self.is_open = false;
+        if let Some(leader) = self.leader.take() {
             // It fails when the group is empty, as it should be after a normal exit.
             let _ = kill_process_group(leader, Signal::KILL);
         }
+    }
+}
+
+struct KillOnDrop(Group);
+
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        self.0.kill();
     }
 }
