@@ -4,10 +4,10 @@
 //! server has shown that it takes several, the held connection is replaced at short intervals,
 //! which lets in whoever was waiting behind it.
 
-use std::{future::pending, io, time::Duration};
+use std::{future::pending, io, net::SocketAddr, time::Duration};
 
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
     time::{sleep, timeout},
 };
@@ -20,23 +20,22 @@ const TURN: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Hold {
-    held: Option<Held>,
+    held: Option<Connection>,
     /// The server has dealt with another connection while one was held.
     is_concurrent: bool,
 }
 
 impl Hold {
-    pub(super) fn keep(&mut self, stream: TcpStream) {
-        self.held = Some(Held::from(stream));
+    pub(super) fn keep(&mut self, connection: Connection) {
+        self.held = Some(connection);
     }
 
     /// Gives up the connection, and returns it if the server has said nothing on it.
-    pub(super) fn release(&mut self) -> Option<TcpStream> {
+    pub(super) fn release(&mut self) -> Option<Connection> {
         let held = self.held.take();
         // With no connection to vouch for it, the next server may be another program.
         self.is_concurrent &= held.is_some();
         held.filter(|held| held.chatter == 0)
-            .map(|held| held.stream)
     }
 
     /// Returns when the connection has ended, and never if there is none. Cancel safe.
@@ -53,19 +52,30 @@ impl Hold {
     }
 }
 
-struct Held {
-    stream: TcpStream,
-    /// Bytes that the server has sent on it.
+/// Bytes both ways, with or without TLS.
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Stream for T {}
+
+pub(super) struct Connection {
+    pub(super) stream: Box<dyn Stream>,
+    pub(super) server: SocketAddr,
+    /// HTTP requests that it has carried. TLS begins with the first.
+    pub(super) requests: u32,
+    /// Bytes that the server has sent unasked.
     chatter: usize,
 }
 
-impl From<TcpStream> for Held {
-    fn from(stream: TcpStream) -> Self {
-        Self { stream, chatter: 0 }
+impl Connection {
+    pub(super) fn new(stream: TcpStream, server: SocketAddr) -> Self {
+        Self {
+            stream: Box::new(stream),
+            server,
+            requests: 0,
+            chatter: 0,
+        }
     }
-}
 
-impl Held {
     async fn closed(&mut self) {
         let mut dropped = [0; 256];
         while self.chatter < MAX_CHATTER {
@@ -78,12 +88,12 @@ impl Held {
 
     /// Renews the connection until the server proves concurrent (true) or ends it (false).
     async fn take_turns(&mut self) -> io::Result<bool> {
-        let server = self.stream.peer_addr()?;
+        let server = self.server;
         loop {
             // A server closes a connection that ends before it has begun, as soon as it gets to it.
             let test = async {
                 sleep(TURN).await;
-                let mut empty = Self::from(TcpStream::connect(server).await?);
+                let mut empty = Self::new(TcpStream::connect(server).await?, server);
                 empty.stream.shutdown().await?;
                 let is_served = timeout(TURN, empty.closed()).await.is_ok();
                 io::Result::Ok((!is_served).then_some(empty))
@@ -96,7 +106,7 @@ impl Held {
             let Some(mut waiting) = waiting else {
                 return Ok(true);
             };
-            *self = Self::from(TcpStream::connect(server).await?);
+            *self = Self::new(TcpStream::connect(server).await?, server);
             // A server that is busy with a client must not have its backlog filled by us.
             tokio::select! {
                 () = self.closed() => return Ok(false),

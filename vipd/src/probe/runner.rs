@@ -34,7 +34,7 @@ pub(super) fn spawn(
         reporter,
     };
     match probe.check().clone() {
-        Check::Http(http) => runner.spawn(http::HttpChecker::new(http)),
+        Check::Http(http) => runner.spawn(http::HttpChecker::new(http, timing.fall)),
         Check::Tcp(tcp) => runner.spawn(tcp::TcpChecker::new(tcp)),
         Check::Udp(udp) => runner.spawn(udp::UdpChecker::new(udp, timing.timeout)),
         Check::Dns(dns) => runner.spawn(dns::DnsChecker::new(dns)),

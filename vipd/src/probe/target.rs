@@ -14,6 +14,7 @@ use tokio::{
 
 use super::{
     failure::{Cause, Failure},
+    hold::Connection,
     offload::Offload,
     pacing::Occasion,
 };
@@ -169,11 +170,13 @@ pub(super) async fn first_success<T, F: Future<Output = Result<T, Failure>>>(
     Err(telling.unwrap_or_else(|| Failure::other("the name has no address")))
 }
 
-pub(super) async fn connect(addresses: &[SocketAddr]) -> Result<TcpStream, Failure> {
+pub(super) async fn connect(addresses: &[SocketAddr]) -> Result<Connection, Failure> {
     first_success(addresses, |address| async move {
         let stream = TcpStream::connect(address).await.map_err(not_connected)?;
         refuse_self(stream.local_addr()?, address)?;
-        Ok(stream)
+        // A request that follows a handshake must not wait for the handshake's ACK.
+        stream.set_nodelay(true)?;
+        Ok(Connection::new(stream, address))
     })
     .await
 }

@@ -157,17 +157,49 @@ async fn a_server_that_takes_one_connection_at_a_time_serves_others_and_is_watch
 }
 
 #[tokio::test]
-async fn a_spare_connection_carries_the_next_request() {
-    let (site, connections) = (Site::new(OK_1_0), Arc::new(AtomicU64::new(0)));
-    let counted = connections.clone();
-    let server = Server::start(move |stream| {
-        counted.fetch_add(1, Relaxed);
-        site.clone().serve(stream)
+async fn the_held_connection_carries_the_next_request() {
+    for (reply, runs_per_connection) in [(OK_1_0, 1), (OK, 3)] {
+        let (site, connections) = (Site::new(reply), Arc::new(AtomicU64::new(0)));
+        let counted = connections.clone();
+        let server = Server::start(move |stream| {
+            counted.fetch_add(1, Relaxed);
+            site.clone().serve(stream)
+        });
+        let mut watch = watch(KINDS[1], server.address, OFTEN);
+        watch.passes().await;
+        watch.stays_quiet_for(30).await;
+        let (connections, expected) = (
+            connections.load(Relaxed),
+            watch.runs() / runs_per_connection,
+        );
+        assert!(
+            connections.abs_diff(expected) < 5,
+            "{connections}, not {expected}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_starts_to_keep_connections_alive_is_still_held() {
+    let port = Port::new();
+    let listener = port.listen(8);
+    let _watch = watch(KINDS[1], port.address, OFTEN);
+    Site::new(OK_1_0).serve(accept(&listener).await).await;
+    let site = Site::new(OK);
+    site.clone().serve(accept(&listener).await).await;
+    assert_eq!(site.requests(), 3);
+}
+
+#[tokio::test]
+async fn a_held_connection_that_breaks_under_a_request_is_no_failure() {
+    let server = Server::start(|mut stream: TcpStream| async move {
+        read_request(&mut stream).await?;
+        stream.write_all(OK.as_bytes()).await.ok()?;
+        read_request(&mut stream).await
     });
     let mut watch = watch(KINDS[1], server.address, OFTEN);
     watch.passes().await;
-    watch.stays_quiet_for(20).await;
-    assert!(connections.load(Relaxed) < watch.runs() + 5);
+    watch.stays_quiet_for(6).await;
 }
 
 #[tokio::test]

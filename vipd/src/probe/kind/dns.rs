@@ -107,7 +107,7 @@ fn is(data: &RData<'_>, address: IpAddr) -> bool {
 }
 
 async fn ask_over_tcp(server: SocketAddr, query: &[u8]) -> Result<Vec<u8>, Failure> {
-    let mut stream = connect(&[server]).await?;
+    let mut stream = connect(&[server]).await?.stream;
     // A name has at most 255 bytes, so the length fits.
     let framed = [&(query.len() as u16).to_be_bytes(), query].concat();
     stream.write_all(&framed).await?;

@@ -7,14 +7,11 @@ use hyper::{
     header::{AUTHORIZATION, HeaderName, HeaderValue, USER_AGENT},
 };
 use rustls::{ClientConfig, RootCertStore};
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-};
 
 use crate::probe::{
     credentials::{Credential, Rereader, bearer},
     failure::{Failure, Outcome},
+    hold::Connection,
     offload::Offload,
     pacing::Occasion,
     target::{Resolver, Target, connect},
@@ -34,11 +31,6 @@ impl Endpoint {
         if self.tls.is_some() { "https" } else { "http" }
     }
 }
-
-/// A connection, with or without TLS.
-pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 /// Makes connections to an endpoint, with its credentials as they are on disk now.
 pub(super) struct Dialer {
@@ -106,27 +98,20 @@ impl Dialer {
         Ok(())
     }
 
-    pub(super) async fn connect(&mut self, occasion: Occasion) -> Result<TcpStream, Failure> {
+    pub(super) async fn connect(&mut self, occasion: Occasion) -> Result<Connection, Failure> {
         let target = &self.endpoint.target;
-        let stream = connect(self.resolver.resolve(target, occasion).await?).await?;
-        // A request that follows a handshake must not wait for its ACK. Plain HTTP/1.1 has none.
-        if self.tls.is_some() || self.protocol == b"h2" {
-            stream.set_nodelay(true)?;
-        }
-        Ok(stream)
+        connect(self.resolver.resolve(target, occasion).await?).await
     }
 
     /// Starts TLS, if the endpoint has it.
-    pub(super) async fn secure<'a>(
-        &self,
-        stream: impl Stream + 'a,
-    ) -> Result<Box<dyn Stream + 'a>, Failure> {
+    pub(super) async fn secure(&self, mut connection: Connection) -> Result<Connection, Failure> {
         let Some(tls) = &self.endpoint.tls else {
-            return Ok(Box::new(stream));
+            return Ok(connection);
         };
         let config = (self.tls.clone()).ok_or_else(|| Failure::other("TLS is not set up yet"))?;
+        let handshake = tls.handshake(config, &self.endpoint.target.host, connection.stream);
         // Boxed, or every plain probe would carry a TLS session's worth of memory.
-        let handshake = Box::pin(tls.handshake(config, &self.endpoint.target.host, stream));
-        Ok(Box::new(handshake.await?))
+        connection.stream = Box::new(Box::pin(handshake).await?);
+        Ok(connection)
     }
 }

@@ -16,10 +16,11 @@ use tonic_health::pb::{
 
 use super::{
     Checker,
-    endpoint::{Dialer, Endpoint, Stream},
+    endpoint::{Dialer, Endpoint},
 };
 use crate::probe::{
     failure::{Failure, Outcome},
+    hold::Stream,
     pacing::Occasion,
 };
 
@@ -50,11 +51,11 @@ impl Checker for GrpcChecker {
     async fn run(&mut self, occasion: Occasion) -> Outcome {
         self.held = None;
         self.dialer.prepare(occasion).await?;
-        let stream = self.dialer.connect(occasion).await?;
+        let plain = self.dialer.connect(occasion).await?;
         let (sender, mut connection) = h2::client::Builder::new()
             .enable_push(false)
             .max_header_list_size(MAX_REPLY)
-            .handshake(self.dialer.secure(stream).await?)
+            .handshake(self.dialer.secure(plain).await?.stream)
             .await?;
         let mut call = Box::pin(call(sender.clone(), self.request()?, &self.grpc.service));
         let outcome = tokio::select! {

@@ -1,8 +1,8 @@
 //! An HTTP/1.1 request.
 //!
-//! Every run opens one connection, which tests the listener, and leaves one open, which ends when
-//! the server does. Where the server keeps connections alive, that is the one just used. Elsewhere
-//! it is a spare on which nothing was said yet, and which carries the next run's request.
+//! Every run leaves a connection open, which ends when the server does and carries the next request.
+//! Where the server keeps connections alive, that is the one just used. It serves `fall` runs, so a
+//! closed listener is found no later than any other fault. Elsewhere it is an unused spare.
 
 use std::{fmt, ops::RangeInclusive, pin::pin, time::Instant};
 
@@ -16,7 +16,6 @@ use hyper::{
     http::uri::PathAndQuery,
 };
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
 
 use super::{
     Checker, Search,
@@ -24,7 +23,7 @@ use super::{
 };
 use crate::probe::{
     failure::{Cause, Failure, Outcome},
-    hold::Hold,
+    hold::{Connection, Hold, Stream},
     offload::MAX_READ,
     pacing::{Occasion, SETTLED},
 };
@@ -53,7 +52,8 @@ pub(in crate::probe) struct HttpChecker {
     http: Http,
     dialer: Dialer,
     hold: Hold,
-    /// When the held connection carried its request; `None` for a spare.
+    requests_per_connection: u32,
+    /// When the held connection carried its last request; `None` for a spare.
     used_at: Option<Instant>,
     /// The server closes a connection after its answer, without saying so.
     closes_unannounced: bool,
@@ -81,55 +81,82 @@ impl Checker for HttpChecker {
 }
 
 impl HttpChecker {
-    pub(in crate::probe) fn new(http: Http) -> Self {
+    pub(in crate::probe) fn new(http: Http, fall: u32) -> Self {
         Self {
             dialer: Dialer::new(http.endpoint.clone(), b"http/1.1"),
             http,
             hold: Hold::default(),
+            requests_per_connection: fall,
             used_at: None,
             closes_unannounced: false,
         }
     }
 
     async fn ask_and_hold(&mut self, occasion: Occasion) -> Outcome {
-        let spare = self.hold.release().filter(|_| self.used_at.is_none());
+        let held = self.hold.release();
+        let held = held.filter(|held| held.requests < self.requests_per_connection);
         self.used_at = None;
         self.dialer.prepare(occasion).await?;
-        let mut fresh = self.dialer.connect(occasion).await?;
-        // After a DNS change the spare leads to a server that is no longer meant.
-        if let Some(mut spare) = spare.filter(|old| old.peer_addr().ok() == fresh.peer_addr().ok())
-        {
-            // The server may have given up on it just now; then the fresh one decides.
-            if let Ok(answer) = self.ask(&mut spare).await {
-                if !self.can_hold_used(&answer) {
-                    self.hold.keep(fresh);
-                }
-                return answer.outcome;
-            }
-        }
 
-        let answer = self.ask(&mut fresh).await?;
-        if self.can_hold_used(&answer) {
-            self.used_at = Some(Instant::now());
-            self.hold.keep(fresh);
-        } else if self.http.hold {
-            drop(fresh);
-            // Like an early run, this connect has no need of a second DNS lookup.
-            self.hold.keep(self.dialer.connect(Occasion::Early).await?);
+        // The server may have given up on a held connection just now; then a fresh one decides.
+        let (used, spare) = match held {
+            Some(held) if held.requests > 0 => (Some(held), None),
+            other => (None, other),
+        };
+        if let Some(used) = used
+            && let Ok((answer, used)) = self.ask(used).await
+        {
+            return self.hold_next(answer, used, None).await;
         }
+        let fresh = self.dialer.connect(occasion).await?;
+        // After a DNS change the spare leads to a server that is no longer meant.
+        if let Some(spare) = spare.filter(|spare| spare.server == fresh.server)
+            && let Ok((answer, used)) = self.ask(spare).await
+        {
+            return self.hold_next(answer, used, Some(fresh)).await;
+        }
+        let (answer, used) = self.ask(fresh).await?;
+        self.hold_next(answer, used, None).await
+    }
+
+    async fn hold_next(
+        &mut self,
+        answer: Answer,
+        used: Connection,
+        unused: Option<Connection>,
+    ) -> Outcome {
+        if !self.http.hold {
+            return answer.outcome;
+        }
+        if answer.is_kept_alive && !self.closes_unannounced {
+            self.used_at = Some(Instant::now());
+            self.hold.keep(used);
+            return answer.outcome;
+        }
+        drop(used);
+        let spare = match unused {
+            Some(unused) => unused,
+            // Like an early run, this connect has no need of a second DNS lookup.
+            None => self.dialer.connect(Occasion::Early).await?,
+        };
+        self.hold.keep(spare);
         answer.outcome
     }
 
-    fn can_hold_used(&self, answer: &Answer) -> bool {
-        self.http.hold && answer.is_kept_alive && !self.closes_unannounced
+    async fn ask(&self, mut connection: Connection) -> Result<(Answer, Connection), Failure> {
+        if connection.requests == 0 {
+            connection = self.dialer.secure(connection).await?;
+        }
+        connection.requests += 1;
+        Ok((self.exchange(&mut connection.stream).await?, connection))
     }
 
-    async fn ask(&self, stream: &mut TcpStream) -> Result<Answer, Failure> {
-        let stream = TokioIo::new(self.dialer.secure(stream).await?);
+    /// hyper only borrows the stream, so an idle probe keeps none of its buffers.
+    async fn exchange(&self, stream: &mut impl Stream) -> Result<Answer, Failure> {
         let (mut sender, connection) = http1::Builder::new()
             .title_case_headers(true)
             .max_buf_size(MAX_HEAD)
-            .handshake(stream)
+            .handshake(TokioIo::new(stream))
             .await?;
         let response = sender.send_request(self.request());
         let mut answer = pin!(async { self.judge(response.await?).await });

@@ -1,14 +1,11 @@
 //! A TCP connect, and optionally a word each way.
 
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{Checker, Exchange, Search};
 use crate::probe::{
     failure::{Failure, Outcome},
-    hold::Hold,
+    hold::{Hold, Stream},
     pacing::Occasion,
     target::{Resolver, Target, connect},
 };
@@ -43,10 +40,10 @@ impl Checker for TcpChecker {
         // An old connection says nothing about the listener, and may be all that a server takes.
         self.hold.release();
         let addresses = self.resolver.resolve(&self.tcp.target, occasion).await?;
-        let mut stream = connect(addresses).await?;
-        converse(&mut stream, &self.tcp.exchange).await?;
+        let mut connection = connect(addresses).await?;
+        converse(&mut connection.stream, &self.tcp.exchange).await?;
         if self.tcp.hold {
-            self.hold.keep(stream);
+            self.hold.keep(connection);
         }
         Ok(())
     }
@@ -56,7 +53,7 @@ impl Checker for TcpChecker {
     }
 }
 
-async fn converse(stream: &mut TcpStream, exchange: &Exchange) -> Outcome {
+async fn converse(stream: &mut impl Stream, exchange: &Exchange) -> Outcome {
     stream.write_all(&exchange.send).await?;
     let mut search = Search::new(&exchange.expect);
     let mut reply = stream.take(MAX_REPLY as u64);
