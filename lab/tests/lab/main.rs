@@ -34,6 +34,7 @@ mod harness;
 mod health;
 mod host;
 mod learning;
+mod link_probe;
 mod md5;
 mod negotiation;
 mod next_hops;
