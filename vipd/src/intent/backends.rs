@@ -106,6 +106,11 @@ impl Pool {
             state: match member.health {
                 Some(Ok(())) if !member.drained => BackendState::Up,
                 Some(Err(_)) => BackendState::Down,
+                // When a name moves or a reload replaces every backend, the only other choice is
+                // to refuse clients until the first verdict.
+                None if !member.drained && self.serves(member.address.is_ipv4()).is_none() => {
+                    BackendState::Up
+                }
                 // One without a verdict may have flows from before a restart, which must stay.
                 _ => BackendState::Drained,
             },

@@ -227,6 +227,18 @@ fn a_balanced_vip_keeps_its_route_while_any_backend_is_healthy() {
 }
 
 #[test]
+fn a_backend_without_a_verdict_is_used_only_if_none_is_healthy() {
+    let mut world = healthy(&balanced(r#"["192.0.2.11"]"#));
+    for (listed, expected) in [
+        (r#"["192.0.2.12", "192.0.2.11"]"#, BackendState::Drained),
+        (r#"["192.0.2.12"]"#, BackendState::Up),
+    ] {
+        world.reload(&balanced(listed));
+        assert_eq!(backends(&mut world)[0].1, expected, "{listed}");
+    }
+}
+
+#[test]
 fn a_withdrawn_vip_lingers_until_its_connections_end_or_the_deadline() {
     for (open, gone_after) in [(0, 1), (3, 300)] {
         let mut world = healthy(&balanced(r#"["192.0.2.11"]"#));
