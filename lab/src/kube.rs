@@ -3,10 +3,15 @@
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
 
+use crate::wait::eventually_within;
 use crate::{Host, Process, eventually_eq, eventually_ok};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/kube-lab");
+/// A first start takes seconds of processor time, which a loaded machine stretches past a minute.
+const STARTUP: Duration = Duration::from_secs(240);
 
 /// A cluster's credentials and addresses. Its servers can be started on any host.
 ///
@@ -60,10 +65,13 @@ impl Kube {
     #[track_caller]
     pub fn await_ready(&self, apiserver: &mut Process) {
         let ask = "--server https://127.0.0.1:6443 --request-timeout 5s get --raw /readyz";
-        eventually_ok("the apiserver is ready", || {
+        let observe = || {
+            // `kubectl` is dear, and takes the processor from the server.
+            sleep(Duration::from_millis(500));
             apiserver.assert_running();
             self.try_kubectl(apiserver.host(), ask)
-        });
+        };
+        let _ = eventually_within(STARTUP, "the apiserver is ready", observe, Result::is_ok);
     }
 
     /// `kubectl` as the administrator, for [`Host::output`] or [`Host::spawn`].

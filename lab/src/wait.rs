@@ -13,20 +13,30 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 #[track_caller]
 pub fn eventually<T: Debug>(
     what: &str,
+    observe: impl FnMut() -> T,
+    accept: impl Fn(&T) -> bool,
+) -> T {
+    eventually_within(PATIENCE, what, observe, accept)
+}
+
+#[track_caller]
+pub(crate) fn eventually_within<T: Debug>(
+    patience: Duration,
+    what: &str,
     mut observe: impl FnMut() -> T,
     accept: impl Fn(&T) -> bool,
 ) -> T {
     let start = Instant::now();
     let mut pause = FIRST_PAUSE;
     loop {
-        let last_chance = start.elapsed() > PATIENCE;
+        let last_chance = start.elapsed() > patience;
         let seen = observe();
         if accept(&seen) {
             return seen;
         }
         assert!(
             !last_chance,
-            "waited {PATIENCE:?} in vain until {what}; last saw {seen:#?}"
+            "waited {patience:?} in vain until {what}; last saw {seen:#?}"
         );
         sleep(pause);
         pause = LONGEST_PAUSE.min(pause * 2);
