@@ -27,6 +27,7 @@
 
 #![warn(missing_docs)]
 
+mod fabric;
 mod host;
 mod kube;
 mod lab;
@@ -37,9 +38,11 @@ pub mod raw;
 mod route;
 mod router;
 mod service;
+mod traffic;
 mod vipd;
 mod wait;
 
+pub use fabric::{Domain, Fabric};
 pub use host::Host;
 pub use kube::{ControlPlane, Kube};
 pub use lab::Lab;
@@ -50,5 +53,6 @@ pub use route::{Origin, Route, ip, net};
 pub use router::{Family, Kind, Neighbor, Router, RouterConfig};
 pub use rustix::process::Signal;
 pub use service::{Client, Mood, Service};
+pub use traffic::{Answer, Flow, Repeat, Responder, Transport};
 pub use vipd::{Bfd, Peer, ReceivedRoute, Vipd, binary};
 pub use wait::{PATIENCE, consistently, eventually, eventually_eq, eventually_ok};

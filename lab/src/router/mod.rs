@@ -113,6 +113,11 @@ impl Router {
         &mut self.config
     }
 
+    /// The host that it runs on.
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
     /// The process that speaks BGP.
     pub fn process(&mut self) -> &mut Process {
         self.processes.last_mut().expect("a running router")
