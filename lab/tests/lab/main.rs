@@ -21,7 +21,9 @@ macro_rules! against {
 }
 
 mod attributes;
+mod balancing;
 mod bfd;
+mod cluster;
 mod collisions;
 mod control;
 mod distance;
