@@ -1,6 +1,6 @@
 use crate::{Host, Process, eventually, net};
 
-/// A record of the routes and addresses that leave a host's kernel, however briefly.
+/// A record of the routes and addresses that change in a host's kernel, however briefly.
 pub struct Monitor {
     process: Process,
     markers: u32,
@@ -26,6 +26,13 @@ impl Host {
 impl Monitor {
     /// The deletions so far of a route to, or the address of, any of `prefixes`.
     pub fn deletions(&mut self, prefixes: &[&str]) -> Vec<String> {
+        let mut changes = self.changes(prefixes);
+        changes.retain(|line| line.starts_with("Deleted"));
+        changes
+    }
+
+    /// Like [`deletions`](Self::deletions), with additions and changes of next hops as well.
+    pub fn changes(&mut self, prefixes: &[&str]) -> Vec<String> {
         self.catch_up();
         let addresses = Vec::from_iter(prefixes.iter().map(|p| net(p).addr().to_string()));
         let names_one = |line: &&str| {
@@ -33,8 +40,7 @@ impl Monitor {
                 .any(|w| addresses.iter().any(|a| a == w))
         };
         let log = self.process.log();
-        let deletions = log.lines().filter(|line| line.starts_with("Deleted"));
-        deletions.filter(names_one).map(str::to_owned).collect()
+        log.lines().filter(names_one).map(str::to_owned).collect()
     }
 
     /// Makes a change of its own, in a table that nothing uses, and waits to see it recorded.

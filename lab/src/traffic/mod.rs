@@ -11,7 +11,7 @@ use std::net::IpAddr;
 
 pub use flow::{Flow, Transport};
 pub use repeat::Repeat;
-pub use responder::Responder;
+pub use responder::{Mood, Responder};
 
 /// What a [`Responder`] says to every request.
 #[derive(Clone, Debug, PartialEq, Eq)]

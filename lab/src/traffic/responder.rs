@@ -1,7 +1,7 @@
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::thread::{self, JoinHandle};
 
 use socket2::{SockRef, Socket};
@@ -9,6 +9,17 @@ use socket2::{SockRef, Socket};
 use super::Answer;
 use super::sctp::{self, Packet};
 use crate::{Host, ip};
+
+/// How a [`Responder`] treats requests for `/readyz`. It serves all others regardless.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mood {
+    /// It answers 200.
+    Well,
+    /// It answers 500.
+    Sick,
+    /// It answers only when its mood has changed.
+    Stuck,
+}
 
 /// A server that gives an [`Answer`] to each TCP line, HTTP request, UDP datagram and SCTP INIT,
 /// all on one port. Dropping it closes its sockets, as the death of a process would.
@@ -21,7 +32,8 @@ pub struct Responder {
 struct Shared {
     name: String,
     port: u16,
-    is_ready: AtomicBool,
+    mood: Mutex<Mood>,
+    mood_changed: Condvar,
     is_running: AtomicBool,
     connections: Mutex<Vec<Weak<TcpStream>>>,
 }
@@ -29,11 +41,22 @@ struct Shared {
 impl Responder {
     /// Listens on `port` of each of `addresses`. `::` alone takes both families.
     pub fn start(host: &Host, name: &str, addresses: &[&str], port: u16) -> Self {
+        Self::start_in(Mood::Well, host, name, addresses, port)
+    }
+
+    pub(crate) fn start_in(
+        mood: Mood,
+        host: &Host,
+        name: &str,
+        addresses: &[&str],
+        port: u16,
+    ) -> Self {
         let mut service = Self {
             shared: Arc::new(Shared {
                 name: name.to_owned(),
                 port,
-                is_ready: true.into(),
+                mood: mood.into(),
+                mood_changed: Condvar::new(),
                 is_running: true.into(),
                 connections: Mutex::default(),
             }),
@@ -47,9 +70,10 @@ impl Responder {
         service
     }
 
-    /// Whether `/readyz` answers 200 or 503. All else is served either way.
-    pub fn set_ready(&self, is_ready: bool) {
-        self.shared.is_ready.store(is_ready, SeqCst);
+    /// Changes how it answers `/readyz`.
+    pub fn set(&self, mood: Mood) {
+        *self.shared.mood.lock().unwrap() = mood;
+        self.shared.mood_changed.notify_all();
     }
 
     fn listen(&mut self, address: SocketAddr) -> io::Result<()> {
@@ -90,6 +114,8 @@ impl Drop for Responder {
         for connection in connections.iter().filter_map(Weak::upgrade) {
             let _ = connection.shutdown(Shutdown::Both);
         }
+        // Frees the threads that are stuck.
+        self.set(Mood::Sick);
     }
 }
 
@@ -97,6 +123,13 @@ impl Shared {
     fn answer(&self, client: IpAddr) -> String {
         let (server, client) = (self.name.clone(), client.to_canonical());
         Answer { server, client }.to_string()
+    }
+
+    fn is_ready(&self) -> bool {
+        let (mood, is_stuck) = (self.mood.lock().unwrap(), |mood: &mut Mood| {
+            *mood == Mood::Stuck
+        });
+        *self.mood_changed.wait_while(mood, is_stuck).unwrap() == Mood::Well
     }
 
     fn serve_tcp(self: &Arc<Self>, listener: &TcpListener) -> io::Result<()> {
@@ -120,12 +153,8 @@ impl Shared {
             while let Some(header) = lines.next().transpose()?.filter(|line| !line.is_empty()) {
                 is_last |= header.eq_ignore_ascii_case("connection: close");
             }
-            let is_failing = line.starts_with("GET /readyz ") && !self.is_ready.load(SeqCst);
-            let status = if is_failing {
-                "503 Not Ready"
-            } else {
-                "200 OK"
-            };
+            let is_failing = line.starts_with("GET /readyz ") && !self.is_ready();
+            let status = if is_failing { "500 Sick" } else { "200 OK" };
             let head = format!("HTTP/1.1 {status}\r\nContent-Length: {}", answer.len());
             stream.write_all(format!("{head}\r\n\r\n{answer}").as_bytes())?;
             if is_last {

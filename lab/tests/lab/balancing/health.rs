@@ -13,14 +13,14 @@ fn a_backend_that_is_not_ready_keeps_its_connections_and_gets_no_more() {
     let mut old = site.connect_to("a", Transport::Tcp);
     let (routes, traffic) = (site.router.await_table(&VIPS), site.traffic());
 
-    a.set_ready(false);
+    a.set(Mood::Sick);
     await_backend(&vipd, "a", "state", "failing");
     site.await_shares(&[("b", ROUND)]);
     await_answered_by(&mut old, "a");
     assert_eq!(site.router.routes(), routes);
     traffic.assert_none_failed();
 
-    a.set_ready(true);
+    a.set(Mood::Well);
     site.await_shares(&[("a", 6), ("b", 6)]);
 }
 
@@ -30,7 +30,7 @@ fn the_default_probe_is_a_tcp_connect() {
     let [a, _b] = site.serve(["a", "b"]);
     let backends = [endpoints("a"), endpoints("b")].concat();
     let backends = Vec::from_iter(backends.iter().map(SocketAddr::to_string));
-    a.set_ready(false);
+    a.set(Mood::Sick);
     let _vipd = site.vipd(&format!(
         "[[vip.balance]]\nport = {PORT}\nbackends = {backends:?}"
     ));
@@ -52,10 +52,10 @@ fn udp_flows_leave_a_dead_backend_and_no_other() {
     let mut to_a = site.connect_to("a", Transport::Udp);
     let mut to_b = site.connect_to("b", Transport::Udp);
     // Each answer renews the flow, so it cannot move by expiring.
-    a.set_ready(false);
+    a.set(Mood::Sick);
     await_answered_by(&mut to_a, "b");
 
-    a.set_ready(true);
+    a.set(Mood::Well);
     await_shares(&site.client, Transport::Udp, &[("a", 6), ("b", 6)]);
     for flow in to_a.iter_mut().chain(&mut to_b) {
         assert_eq!(flow.ask().unwrap().server, "b");
@@ -75,7 +75,7 @@ fn with_no_backend_clients_are_refused_and_the_vip_is_withdrawn() {
     let vipd = site.vipd(&(balance("", &["a"]) + &balance("protocol = 'udp'", &["a"])));
     let mut old = site.connect_to("a", Transport::Tcp);
 
-    a.set_ready(false);
+    a.set(Mood::Sick);
     site.await_announced(false);
     await_refusal(&site.client, Transport::Tcp);
     await_refusal(&site.client, Transport::Udp);
@@ -90,7 +90,7 @@ fn with_no_backend_clients_are_refused_and_the_vip_is_withdrawn() {
     eventually("the VIP goes with its last connection", addresses, |all| {
         !VIPS.iter().any(|vip| all.contains(vip))
     });
-    a.set_ready(true);
+    a.set(Mood::Well);
     site.await_announced(true);
     site.await_shares(&[("a", ROUND)]);
 }

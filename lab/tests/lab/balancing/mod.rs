@@ -11,8 +11,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use lab::{
-    Answer, Flow, Host, Kind, Lab, Repeat, Responder, Router, Switch, Transport, Vipd, eventually,
-    eventually_eq, link, net,
+    Answer, Flow, Host, Kind, Lab, Mood, Repeat, Responder, Router, Switch, Transport, Vipd,
+    eventually, eventually_eq, link, net,
 };
 use serde_json::Value;
 

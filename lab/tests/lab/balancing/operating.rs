@@ -36,7 +36,7 @@ fn traffic_goes_on_while_vipd_restarts() {
     assert_all_is_served();
 
     // The new process is in charge of the rules that it found.
-    b.set_ready(false);
+    b.set(Mood::Sick);
     site.await_shares(&[("a", ROUND)]);
     traffic.assert_none_failed();
 }
@@ -113,12 +113,12 @@ fn vipctl_and_the_metrics_count_each_backends_connections() {
     site.await_shares(&[("a", ROUND)]);
     let _b = site.serve(["b"]);
     await_backend(&vipd, "b", "state", "passing");
-    a.set_ready(false);
+    a.set(Mood::Sick);
     await_backend(&vipd, "a", "state", "failing");
     await_backend(&vipd, "a", "open_connections", 1);
     await_backend(&vipd, "a", "connections", 1 + ROUND);
     await_backend(&vipd, "b", "connections", 0);
-    assert!(vipd.ctl("backends").contains("503"));
+    assert!(vipd.ctl("backends").contains("500"));
 
     let mut scraper = Flow::connect(&site.node, Transport::Http, metrics).unwrap();
     let page = scraper.get("/metrics").unwrap();

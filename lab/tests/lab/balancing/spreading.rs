@@ -69,11 +69,11 @@ fn a_local_backend_comes_first_and_sees_the_client() {
         assert_eq!(sources, addresses.map(ip));
     }
 
-    local.set_ready(false);
+    local.set(Mood::Sick);
     for client in [&site.client, &site.node] {
         await_shares(client, Transport::Tcp, &[("a", 6), ("b", 6)]);
     }
-    local.set_ready(true);
+    local.set(Mood::Well);
     site.await_shares(&[("local", ROUND)]);
 }
 
@@ -104,11 +104,11 @@ fn a_backup_serves_only_while_no_other_can() {
     let [a, b, _local] = site.serve(["a", "b", "local"]);
     let _vipd = site.vipd(&balance("", &["a", "b", "local, backup = true"]));
     site.await_shares(&[("a", 6), ("b", 6)]);
-    a.set_ready(false);
+    a.set(Mood::Sick);
     site.await_shares(&[("b", ROUND)]);
     drop(b);
     site.await_shares(&[("local", ROUND)]);
-    a.set_ready(true);
+    a.set(Mood::Well);
     site.await_shares(&[("a", ROUND)]);
 }
 
@@ -145,14 +145,14 @@ fn by_source_a_client_moves_only_when_its_own_backend_fails() {
 
     let before = await_only(&["a", "b", "c"]);
     assert_eq!(choices(), before);
-    c.set_ready(false);
+    c.set(Mood::Sick);
     for (source, now) in await_only(&["a", "b"]) {
         assert!(
             before[&source] == now || before[&source].as_deref() == Ok("c"),
             "{source} moved"
         );
     }
-    c.set_ready(true);
+    c.set(Mood::Well);
     eventually_eq("the choices", choices, before);
 }
 

@@ -1,6 +1,6 @@
 //! Preference has to cross the fabric: a leaf must pass over its own node for a better one afar.
 
-use lab::{Domain, Route};
+use lab::{Domain, Mood, Route};
 
 use super::*;
 
@@ -53,7 +53,7 @@ fn a_sick_node_is_used_only_when_none_is_better() {
     await_answers(&fabric.client, at(API, 80), &["node1", "node2", "node3"]);
     await_answers(&neighbor, at(API, 80), &["node1"]);
 
-    first.set_ready(false);
+    first.set(Mood::Sick);
     await_prepends(&fabric, API, [MASTER + DEGRADED, MASTER, MASTER]);
     await_best(&fabric, &[2, 3], MASTER);
     await_answers(&neighbor, at(API, 80), &["node2", "node3"]);
@@ -109,8 +109,8 @@ fn a_standby_ranks_between_a_healthy_node_and_a_degraded_one() {
     await_prepends(&fabric, API, [MASTER, MASTER, MASTER + STANDBY]);
     await_best(&fabric, &[1, 2], MASTER);
 
-    services[0].set_ready(false);
-    services[1].set_ready(false);
+    services[0].set(Mood::Sick);
+    services[1].set(Mood::Sick);
     await_best(&fabric, &[3], MASTER + STANDBY);
     await_answers(&fabric.client, at(API, 80), &["node3"]);
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use lab::{Kube, Process, Repeat, Router, Signal, eventually};
+use lab::{Kube, Process, Repeat, Signal, eventually};
 use serde_json::Value;
 
 use super::kubernetes::Cluster;
@@ -15,7 +15,8 @@ pub(super) fn restart_every_apiserver(cluster: &mut Cluster) {
     switch_to_balancing(cluster);
     let fabric = &cluster.fabric;
     let leaves = fabric.domains.iter().map(|domain| &domain.leaf);
-    let monitors = Vec::from_iter(leaves.chain([&fabric.spine]).map(monitor_routes));
+    let routers = leaves.chain([&fabric.spine]);
+    let mut monitors = Vec::from_iter(routers.map(|router| router.host().monitor()));
     let watch = Watch::open(&cluster.kube, &fabric.client);
     let writes = write_from_everywhere(cluster);
 
@@ -30,17 +31,13 @@ pub(super) fn restart_every_apiserver(cluster: &mut Cluster) {
 
     let written = writes.assert_none_failed();
     watch.assert_saw_each_once(written);
-    for monitor in &monitors {
-        assert!(!monitor.log().contains(&vip()), "{}", monitor.log());
+    for monitor in &mut monitors {
+        assert_eq!(monitor.changes(&[API]), [""; 0]);
     }
     // The monitors would have seen a change.
     cluster.vipds[0].ctl("drain api");
-    monitors[0].await_log(&vip());
-    monitors[3].await_log(&vip());
-}
-
-fn vip() -> String {
-    net(API).addr().to_string()
+    cluster.fabric.await_served_by(API, &[2, 3]);
+    assert_ne!(monitors[3].changes(&[API]), [""; 0]);
 }
 
 fn switch_to_balancing(cluster: &Cluster) {
@@ -86,19 +83,6 @@ where
 {
     let items = list.as_array().expect("a list").iter();
     items.filter(|item| item[key] == value).count()
-}
-
-/// Logs every change to the router's forwarding table from now on.
-fn monitor_routes(router: &Router) -> Process {
-    let host = router.host();
-    let monitor = host.spawn("monitor", host.command("ip").args(["monitor", "route"]));
-    let sees_a_change = || {
-        host.run("ip route add blackhole 203.0.113.1");
-        host.run("ip route delete blackhole 203.0.113.1");
-        monitor.log().contains("203.0.113.1")
-    };
-    eventually_eq("whether the monitor runs", sees_a_change, true);
-    monitor
 }
 
 /// From outside and from each node in turn. `kubectl` would repeat a failed read, but not a write.
