@@ -1,0 +1,131 @@
+//! cloud.conf and clouds.yaml, as cloud-provider-openstack reads them.
+
+mod clouds_yaml;
+mod credentials;
+mod ini;
+mod load_balancer;
+mod reader;
+
+use std::{fs::File, io::Read, path::Path};
+
+use self::reader::Reader;
+pub use self::{
+    credentials::{Credentials, Domain, Identity, Named, Scope},
+    load_balancer::{LoadBalancerConfig, Placement},
+    reader::Setting,
+};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const OWN_SECTIONS: &[&str] = &["Global", "LoadBalancer", "LoadBalancerClass"];
+/// For the other controllers that share the file.
+const FOREIGN_SECTIONS: &[&str] = &[
+    "BlockStorage",
+    "Instances",
+    "KeyManager",
+    "Metadata",
+    "Networking",
+    "Route",
+];
+
+#[derive(Debug, Clone)]
+pub struct CloudConfig {
+    pub credentials: Credentials,
+    pub load_balancer: LoadBalancerConfig,
+    pub settings: Vec<Setting>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
+
+impl CloudConfig {
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        Self::parse(&read_text(path)?, path)
+    }
+
+    pub fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
+        let entries = ini::parse(text).map_err(|error| {
+            ConfigError(format!(
+                "{}:{}: {}",
+                path.display(),
+                error.line,
+                error.problem
+            ))
+        })?;
+        let mut reader = Reader::new(path, entries);
+        let credentials = credentials::read(&mut reader)?;
+        let load_balancer = load_balancer::read(&mut reader)?;
+        let (settings, warnings) = reader.finish(OWN_SECTIONS, FOREIGN_SECTIONS);
+        Ok(Self {
+            credentials,
+            load_balancer,
+            settings,
+            warnings,
+        })
+    }
+}
+
+fn read_text(path: &Path) -> Result<String, ConfigError> {
+    let fail = |problem: &dyn std::fmt::Display| {
+        ConfigError(format!("cannot read {}: {problem}", path.display()))
+    };
+    let mut bytes = Vec::new();
+    let read =
+        File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| fail(&error))? as u64 > MAX_FILE_BYTES {
+        return Err(fail(&"it is larger than the limit of 1 MiB"));
+    }
+    let text = String::from_utf8(bytes).map_err(|_| fail(&"it is not UTF-8 text"))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use secrecy::ExposeSecret;
+
+    use super::*;
+
+    #[test]
+    fn cloud_conf_wins_and_clouds_yaml_fills_the_gaps() {
+        let folder = tempfile::tempdir().unwrap();
+        let clouds = folder.path().join("clouds.yaml");
+        let yaml = "clouds:\r\n  openstack:\r\n    region_name: One\r\n    identity_api_version: 3\r\n    auth:\r\n      \
+                    auth_url: https://keystone.example/v3\r\n      username: me\r\n      password: 00123\r\n";
+        std::fs::write(&clouds, format!("\u{feff}{yaml}")).unwrap();
+        let text = format!(
+            "[Global]\nuse-clouds\nclouds-file = {}\nregion = Two\n",
+            clouds.display()
+        );
+        let config = CloudConfig::parse(&text, Path::new("cloud.conf")).unwrap();
+
+        assert_eq!(config.credentials.region.as_deref(), Some("Two"));
+        assert!(
+            matches!(&config.credentials.identity, Identity::Password(_, secret) if secret.expose_secret() == "00123")
+        );
+        let origin = |key| {
+            &config
+                .settings
+                .iter()
+                .find(|setting| setting.key == key)
+                .unwrap()
+                .origin
+        };
+        assert_eq!(origin("region"), "cloud.conf:4");
+        assert!(origin("username").contains("clouds.yaml"));
+        assert!(!format!("{config:?}").contains("00123"));
+    }
+
+    #[test]
+    fn a_key_that_has_no_effect_is_named() {
+        let text = "[Global]\nauth-url=http://k\ntoken=a#b\n[LoadBalancer]\nsubnetid=x\nuse-octavia=true\n[BlockStorage]\nx=1";
+        let warnings = CloudConfig::parse(text, Path::new("c")).unwrap().warnings;
+        assert_eq!(warnings.len(), 3, "{warnings:?}");
+        assert!(warnings[0].starts_with("c:3: token ends at a #"));
+        assert!(warnings[1].starts_with("c:6: use-octavia has no effect"));
+        assert_eq!(
+            warnings[2],
+            "c:5: subnetid in [loadbalancer] is ignored: did you mean subnet-id?"
+        );
+    }
+}

@@ -1,0 +1,6 @@
+//! The insides of `vipd-openstack`. This is not an API: any of it may change in any release.
+#![doc(hidden)]
+#![forbid(unsafe_code)]
+
+pub mod cloud;
+pub mod config;
