@@ -39,34 +39,42 @@ pub struct Host(Arc<Inner>);
 struct Inner {
     name: String,
     folder: PathBuf,
-    init: Tether,
+    /// A process that holds the namespaces.
+    pid: u32,
+    _init: Option<Tether>,
     lab: Lab,
 }
 
 impl Host {
     pub(crate) fn new(lab: Lab, name: &str) -> Self {
-        let folder = lab.folder().join(name);
-        fs::create_dir(&folder).unwrap_or_else(|error| panic!("host {name}: {error}"));
-        // Routers that give up root still have to get in, whatever the umask.
-        for path in [lab.folder(), &folder] {
-            fs::set_permissions(path, Permissions::from_mode(0o755)).expect("open up a folder");
-        }
         let init = Tether::start(
             Command::new("unshare")
                 .args(["--net", "--uts", "--pid", "--mount-proc", "--kill-child"])
                 .args(["bash", "-c", INIT, "init", name])
                 .env("PATH", search_path()),
         );
-        let host = Self(Arc::new(Inner {
-            name: name.to_owned(),
-            folder,
-            init,
-            lab,
-        }));
+        let host = Self::in_namespaces_of(init.id(), Some(init), lab, name);
         for (key, value) in SETTINGS {
             host.sysctl(key, value);
         }
         host
+    }
+
+    /// Without `init`, the namespaces are somebody else's and outlast the host.
+    pub(crate) fn in_namespaces_of(pid: u32, init: Option<Tether>, lab: Lab, name: &str) -> Self {
+        let folder = lab.folder().join(name);
+        fs::create_dir(&folder).unwrap_or_else(|error| panic!("host {name}: {error}"));
+        // Routers that give up root still have to get in, whatever the umask.
+        for path in [lab.folder(), &folder] {
+            fs::set_permissions(path, Permissions::from_mode(0o755)).expect("open up a folder");
+        }
+        Self(Arc::new(Inner {
+            name: name.to_owned(),
+            folder,
+            pid,
+            _init: init,
+            lab,
+        }))
     }
 
     /// Its name, which is also its hostname.
@@ -114,7 +122,7 @@ impl Host {
         let mut command = Command::new("nsenter");
         command
             .args(["--mount", "--uts", "--net", "--target"])
-            .arg(self.0.init.id().to_string())
+            .arg(self.0.pid.to_string())
             .arg(format!("--wdns={}", self.0.folder.display()))
             .arg("--")
             .arg(program)
@@ -167,7 +175,7 @@ impl Host {
     }
 
     pub(crate) fn namespace(&self, kind: &str) -> String {
-        format!("/proc/{}/ns/{kind}", self.0.init.id())
+        format!("/proc/{}/ns/{kind}", self.0.pid)
     }
 
     fn join(&self, kind: &str) {

@@ -28,6 +28,7 @@
 #![warn(missing_docs)]
 
 mod fabric;
+pub mod cloud;
 mod host;
 mod kube;
 mod lab;

@@ -1,0 +1,3 @@
+//! vipd-openstack against real Keystone, Neutron, Octavia and Kubernetes. `./test` runs these.
+
+mod harness;
