@@ -2,5 +2,10 @@
 #![doc(hidden)]
 #![forbid(unsafe_code)]
 
+mod announce;
+mod check;
+pub mod cli;
 pub mod cloud;
 pub mod config;
+mod monitoring;
+mod run;

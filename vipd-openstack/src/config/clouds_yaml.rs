@@ -59,23 +59,44 @@ const AUTH_KEYS: &[(&str, &str)] = &[
 /// Key, value and origin.
 type Values = Vec<(&'static str, String, String)>;
 
-/// Reads one cloud from `path`, or from where OpenStack's clients look. What a secure.yaml beside
-/// it has comes first.
+/// A mounted Secret may have any name, so the content counts too.
+pub(super) fn is_one(text: &str, path: &Path) -> bool {
+    let is_top_key = |line: &str| {
+        line.split_once(':')
+            .is_some_and(|(key, _)| key.trim_matches(['{', '"', '\'', ' ']) == "clouds")
+    };
+    let is_ini = text
+        .lines()
+        .any(|line| line.trim().eq_ignore_ascii_case("[global]"));
+    let extension = path.extension().unwrap_or_default();
+    !is_ini
+        && (["yaml", "yml"]
+            .iter()
+            .any(|yaml| extension.eq_ignore_ascii_case(yaml))
+            || text.lines().any(is_top_key))
+}
+
+/// Reads one cloud from `path`, or from where OpenStack's clients look.
 pub(super) fn load(path: Option<PathBuf>, name: Option<String>) -> Result<Values, ConfigError> {
     let nowhere = || {
         ConfigError("use-clouds is set, but no clouds.yaml was found: set clouds-file".to_owned())
     };
     let path = path.or_else(find).ok_or_else(nowhere)?;
-    let mut clouds = parse(&read_text(&path)?, &path)?;
+    read(&read_text(&path)?, &path, name)
+}
+
+/// What a secure.yaml beside `path` has comes first.
+pub(super) fn read(text: &str, path: &Path, name: Option<String>) -> Result<Values, ConfigError> {
+    let mut clouds = parse(text, path)?;
     let names = Vec::from_iter(clouds.keys().cloned());
     let only = names.first().filter(|_| names.len() == 1).cloned();
     let name = name
-        .or_else(|| env::var("OS_CLOUD").ok())
+        .or_else(|| env::var("OS_CLOUD").ok().filter(|name| !name.is_empty()))
         .or(only)
         .unwrap_or_default();
     let Some(cloud) = clouds.remove(&name) else {
         return Err(ConfigError(format!(
-            "{}: set cloud in [Global] to one of {names:?}",
+            "{}: set OS_CLOUD, or cloud in [Global], to one of {names:?}",
             path.display()
         )));
     };
@@ -85,7 +106,7 @@ pub(super) fn load(path: Option<PathBuf>, name: Option<String>) -> Result<Values
         let secure = parse(&read_text(&secure_path)?, &secure_path)?.remove(&name);
         values = secure.unwrap_or_default().into_values(&secure_path, &name);
     }
-    values.extend(cloud.into_values(&path, &name));
+    values.extend(cloud.into_values(path, &name));
     Ok(values)
 }
 

@@ -1,6 +1,9 @@
 //! `[Global]`: where Keystone is, and how to sign in.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use secrecy::SecretString;
 
@@ -55,12 +58,18 @@ pub enum Domain {
     Name(String),
 }
 
-pub(super) fn read(reader: &mut Reader<'_>) -> Result<Credentials, ConfigError> {
+/// `yaml` is the text and path of a clouds.yaml that was given in place of a cloud.conf.
+pub(super) fn read(
+    reader: &mut Reader<'_>,
+    yaml: Option<(&str, &Path)>,
+) -> Result<Credentials, ConfigError> {
     reader.enter("Metadata", None);
     let request_timeout = reader.duration("request-timeout", 60)?;
     reader.enter("Global", None);
     let (file, cloud) = (reader.text("clouds-file"), reader.text("cloud"));
-    if reader.flag("use-clouds", false)? {
+    if let Some((text, path)) = yaml {
+        reader.fallbacks = clouds_yaml::read(text, path, None)?;
+    } else if reader.flag("use-clouds", false)? {
         reader.fallbacks = clouds_yaml::load(file.map(PathBuf::from), cloud)?;
     } else if file.is_some() || cloud.is_some() {
         reader.warn("clouds-file and cloud have no effect without use-clouds = true".to_owned());
@@ -88,9 +97,9 @@ pub(super) fn read(reader: &mut Reader<'_>) -> Result<Credentials, ConfigError> 
 }
 
 fn read_auth_url(reader: &mut Reader<'_>) -> Result<reqwest::Url, ConfigError> {
-    let text = reader
-        .text("auth-url")
-        .ok_or_else(|| reader.error("auth-url is missing from [Global]"))?;
+    let text = reader.text("auth-url").ok_or_else(|| {
+        reader.error("auth-url is missing from [Global], or auth_url from the cloud")
+    })?;
     let is_plain = |url: &reqwest::Url| {
         matches!(url.scheme(), "http" | "https")
             && url.username().is_empty()

@@ -44,8 +44,10 @@ impl CloudConfig {
         Self::parse(&read_text(path)?, path)
     }
 
+    /// Takes a cloud.conf, or a clouds.yaml, which leaves all but the credentials at their defaults.
     pub fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
-        let entries = ini::parse(text).map_err(|error| {
+        let is_clouds_yaml = clouds_yaml::is_one(text, path);
+        let entries = ini::parse(if is_clouds_yaml { "" } else { text }).map_err(|error| {
             ConfigError(format!(
                 "{}:{}: {}",
                 path.display(),
@@ -54,7 +56,7 @@ impl CloudConfig {
             ))
         })?;
         let mut reader = Reader::new(path, entries);
-        let credentials = credentials::read(&mut reader)?;
+        let credentials = credentials::read(&mut reader, is_clouds_yaml.then_some((text, path)))?;
         let load_balancer = load_balancer::read(&mut reader)?;
         let (settings, warnings) = reader.finish(OWN_SECTIONS, FOREIGN_SECTIONS);
         Ok(Self {
@@ -114,6 +116,14 @@ mod tests {
         assert_eq!(origin("region"), "cloud.conf:4");
         assert!(origin("username").contains("clouds.yaml"));
         assert!(!format!("{config:?}").contains("00123"));
+    }
+
+    #[test]
+    fn a_clouds_yaml_is_known_by_its_content() {
+        let yaml = "# ours\nclouds:\n  one:\n    auth: {auth_url: 'http://k', token: t}\n";
+        let config = CloudConfig::parse(yaml, Path::new("/nowhere/config")).unwrap();
+        assert_eq!(config.credentials.auth_url.as_str(), "http://k/");
+        assert!(config.load_balancer.enabled && config.warnings.is_empty());
     }
 
     #[test]

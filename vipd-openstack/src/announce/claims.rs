@@ -1,0 +1,132 @@
+//! Follows the Services that say they have a load balancer.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    net::IpAddr,
+    pin::pin,
+    time::Duration,
+};
+
+use futures_util::TryStreamExt;
+use k8s_openapi::api::core::v1::Service;
+use kube::{
+    Api, ResourceExt,
+    runtime::watcher::{self, Event, watcher},
+};
+
+use super::{Latest, Source, metrics::Metrics, publish};
+
+const BALANCER_ID: &str = "loadbalancer.openstack.org/load-balancer-id";
+const COMMUNITIES: &str = "vipd.io/communities";
+/// As many as vipd puts on a route.
+const MAX_COMMUNITIES: usize = 100;
+const MAX_COMMUNITY_CHARS: usize = 40;
+const RETRY_AFTER: Duration = Duration::from_secs(3);
+
+/// What matters of such a Service. Its user can write the ID and the communities.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(super) struct Claim {
+    pub(super) namespace: String,
+    pub(super) name: String,
+    /// What Kubernetes once called a load balancer.
+    pub(super) legacy_name: String,
+    pub(super) created: i64,
+    pub(super) balancer_id: String,
+    pub(super) communities: BTreeSet<String>,
+    /// From its status. `None` is a hostname, which may stand for any address.
+    pub(super) ingress: Vec<Option<IpAddr>>,
+}
+
+impl Claim {
+    fn of(service: &Service) -> Option<Self> {
+        let is_balanced = service.spec.as_ref()?.type_.as_deref() == Some("LoadBalancer");
+        if !is_balanced || service.metadata.deletion_timestamp.is_some() {
+            return None;
+        }
+        let annotations = service.annotations();
+        let communities = (annotations.get(COMMUNITIES).into_iter())
+            .flat_map(|list| list.split(|c: char| c == ',' || c.is_whitespace()))
+            .filter(|word| !word.is_empty())
+            .map(|word| {
+                word.to_ascii_lowercase()
+                    .chars()
+                    .take(MAX_COMMUNITY_CHARS)
+                    .collect()
+            });
+        let status = service
+            .status
+            .as_ref()
+            .and_then(|status| status.load_balancer.as_ref());
+        let ingress = status
+            .and_then(|status| status.ingress.as_ref())
+            .into_iter()
+            .flatten();
+        let uid = service.uid().unwrap_or_default().replace('-', "");
+        Some(Self {
+            namespace: service.namespace()?,
+            name: service.name_any(),
+            legacy_name: format!("a{uid:.31}"),
+            created: service
+                .creation_timestamp()
+                .map_or(0, |time| time.0.as_second()),
+            balancer_id: annotations.get(BALANCER_ID)?.trim().to_ascii_lowercase(),
+            communities: communities.take(MAX_COMMUNITIES).collect(),
+            ingress: ingress
+                .map(|entry| entry.ip.as_ref()?.parse().ok())
+                .collect(),
+        })
+    }
+
+    pub(super) fn publishes(&self, address: IpAddr) -> bool {
+        self.ingress
+            .iter()
+            .any(|entry| entry.is_none_or(|shown| shown == address))
+    }
+}
+
+pub(super) async fn follow(
+    source: &Source,
+    metrics: &Metrics,
+    latest: &Latest<Vec<Claim>>,
+) -> Infallible {
+    let Source::Services { client, .. } = source else {
+        return std::future::pending().await;
+    };
+    metrics.kubernetes.expect();
+    // A watch that resumes says nothing until something changes, so only a new list shows that
+    // the API is back.
+    loop {
+        match list_and_watch(Api::all(client.clone()), metrics, latest).await {
+            Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
+            Err(error) => metrics.kubernetes.failed(&error),
+            Ok(()) => {}
+        }
+        tokio::time::sleep(RETRY_AFTER).await;
+    }
+}
+
+async fn list_and_watch(
+    api: Api<Service>,
+    metrics: &Metrics,
+    latest: &Latest<Vec<Claim>>,
+) -> Result<(), watcher::Error> {
+    let mut events = pin!(watcher(api, watcher::Config::default().timeout(60)));
+    let mut claims = BTreeMap::new();
+    let key = |service: &Service| (service.namespace(), service.name_any());
+    while let Some(event) = events.try_next().await? {
+        match &event {
+            Event::Init => claims.clear(),
+            Event::InitApply(service) | Event::Apply(service) => {
+                claims.remove(&key(service));
+                claims.extend(Claim::of(service).map(|claim| (key(service), claim)));
+            }
+            Event::Delete(service) => drop(claims.remove(&key(service))),
+            Event::InitDone => metrics.kubernetes.answered(),
+        }
+        if !matches!(event, Event::Init | Event::InitApply(_)) {
+            publish(latest, claims.values().cloned().collect());
+        }
+    }
+    Ok(())
+}

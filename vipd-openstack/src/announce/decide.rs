@@ -1,0 +1,323 @@
+//! Which addresses are announced, and with what. It makes no call and reads no clock.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    net::IpAddr,
+};
+
+use ipnet::IpNet;
+
+use super::{claims::Claim, survey::Balancer};
+use crate::cloud::octavia::{LoadBalancer, Operating, Provisioning};
+
+const MAX_NAME_BYTES: usize = 255;
+
+/// Each address, with its communities.
+pub(super) type Routes = BTreeMap<IpAddr, BTreeSet<String>>;
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Decision {
+    pub(super) routes: Routes,
+    pub(super) warnings: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Selection<'a> {
+    Services {
+        cluster: &'a str,
+        claims: &'a [Claim],
+    },
+    Tag(&'a str),
+}
+
+/// What the operator has laid down.
+#[derive(Debug, Default)]
+pub(super) struct Limits {
+    pub(super) communities: BTreeSet<String>,
+    pub(super) allowed_communities: BTreeSet<String>,
+    /// None means any address.
+    pub(super) ranges: Vec<IpNet>,
+}
+
+pub(super) fn decide(
+    balancers: &[Balancer],
+    selection: Selection<'_>,
+    limits: &Limits,
+) -> Decision {
+    let mut claims_by_id: HashMap<&str, Vec<&Claim>> = HashMap::new();
+    if let Selection::Services { claims, .. } = selection {
+        for claim in claims {
+            claims_by_id
+                .entry(&claim.balancer_id)
+                .or_default()
+                .push(claim);
+        }
+    }
+    let mut decision = Decision::default();
+    for balancer in balancers {
+        let resource = &balancer.resource;
+        let claim = match selection {
+            Selection::Tag(tag) if resource.tags.iter().any(|has| has == tag) => None,
+            Selection::Tag(_) => continue,
+            Selection::Services { cluster, .. } => {
+                let claims = claims_by_id.remove(&*resource.id).unwrap_or_default();
+                let Some(claim) = leading_claim(resource, cluster, claims) else {
+                    continue;
+                };
+                Some(claim)
+            }
+        };
+        decision.add(balancer, claim, limits);
+    }
+    decision
+}
+
+impl Decision {
+    fn add(&mut self, balancer: &Balancer, claim: Option<&Claim>, limits: &Limits) {
+        let subject = match claim {
+            Some(claim) => format!("Service {}/{}", claim.namespace, claim.name),
+            None => format!("load balancer {:?}", balancer.resource.id),
+        };
+        let mut communities = limits.communities.clone();
+        let asked = claim.iter().flat_map(|claim| &claim.communities);
+        let (allowed, denied): (Vec<_>, Vec<_>) =
+            asked.partition(|asked| limits.allowed_communities.contains(*asked));
+        communities.extend(allowed.into_iter().cloned());
+        if !denied.is_empty() {
+            self.warnings.insert(format!(
+                "{subject} does not get {denied:?}: not in --allowed-community"
+            ));
+        }
+        for address in addresses(balancer, claim) {
+            let is_allowed = limits.ranges.is_empty()
+                || limits.ranges.iter().any(|range| range.contains(&address));
+            let hindrance = if is_allowed {
+                ailment(balancer)
+            } else {
+                Some("it is not in --allowed-range")
+            };
+            if let Some(why) = hindrance {
+                self.warnings
+                    .insert(format!("{address} of {subject} is not announced: {why}"));
+            } else {
+                self.routes
+                    .entry(address)
+                    .or_insert_with(|| communities.clone());
+            }
+        }
+    }
+}
+
+/// The Service that speaks for a load balancer: its owner, or else the oldest that shares it.
+///
+/// Anyone who can edit a Service can write any ID into it, so a claim counts only if the load
+/// balancer names the Service in return.
+fn leading_claim<'a>(
+    resource: &LoadBalancer,
+    cluster: &str,
+    claims: Vec<&'a Claim>,
+) -> Option<&'a Claim> {
+    let ranked = claims.into_iter().filter_map(|claim| {
+        let mut name = format!("{}{}_{}", name_prefix(cluster), claim.namespace, claim.name);
+        name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
+        let owns = resource.name == name || resource.name == claim.legacy_name;
+        (owns || resource.tags.contains(&name)).then_some((!owns, claim))
+    });
+    ranked
+        .min_by_key(|&(shares, claim)| (shares, claim.created))
+        .map(|(_, claim)| claim)
+}
+
+/// How the names of a cluster's load balancers start.
+pub(super) fn name_prefix(cluster: &str) -> String {
+    format!("kube_service_{cluster}_")
+}
+
+/// For each VIP its floating IP, or else itself.
+fn addresses(balancer: &Balancer, claim: Option<&Claim>) -> Vec<IpAddr> {
+    let additional = balancer
+        .resource
+        .additional_vips
+        .iter()
+        .filter_map(|vip| vip.ip_address);
+    let vips = balancer.resource.vip_address.into_iter().chain(additional);
+    // A VIP whose floating IP is yet to come, or has been taken away, is private.
+    let is_public = |vip: &IpAddr| claim.is_none_or(|claim| claim.publishes(*vip));
+    vips.filter_map(|vip| {
+        balancer
+            .floating
+            .get(&vip)
+            .copied()
+            .or(Some(vip).filter(is_public))
+    })
+    .collect()
+}
+
+/// An ERROR is none: one dead pool, or a failed update, gives it to a load balancer that still serves.
+fn ailment(balancer: &Balancer) -> Option<&'static str> {
+    let resource = &balancer.resource;
+    match resource.provisioning_status {
+        Provisioning::PendingCreate => Some("it is being created"),
+        Provisioning::PendingDelete | Provisioning::Deleted => Some("it is being deleted"),
+        _ if !resource.admin_state_up => Some("it is disabled"),
+        _ if resource.operating_status == Operating::Offline => Some("it is OFFLINE"),
+        _ if !balancer.has_live_member => Some("no listener has a member that is up"),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cloud::octavia::AdditionalVip;
+
+    const VIP: &str = "192.0.2.9";
+    const FLOATING: &str = "203.0.113.9";
+
+    fn ip(text: &str) -> IpAddr {
+        text.parse().unwrap()
+    }
+
+    fn balancer() -> Balancer {
+        Balancer {
+            resource: LoadBalancer {
+                id: "id".into(),
+                name: "kube_service_c_ns_web".into(),
+                provisioning_status: Provisioning::Active,
+                operating_status: Operating::Online,
+                admin_state_up: true,
+                vip_address: Some(ip(VIP)),
+                tags: vec!["kube_service_c_ns_guest".into()],
+                ..Default::default()
+            },
+            floating: [(ip(VIP), ip(FLOATING))].into(),
+            has_live_member: true,
+        }
+    }
+
+    fn claim(name: &str, communities: &[&str]) -> Claim {
+        Claim {
+            namespace: "ns".into(),
+            name: name.into(),
+            legacy_name: format!("a{name}"),
+            balancer_id: "id".into(),
+            communities: communities.iter().map(|&text| text.into()).collect(),
+            ..Default::default()
+        }
+    }
+
+    /// Each route as its address and communities.
+    fn routes(balancer: Balancer, claims: &[Claim], limits: &Limits) -> Vec<String> {
+        let decision = decide(
+            &[balancer],
+            Selection::Services {
+                cluster: "c",
+                claims,
+            },
+            limits,
+        );
+        let spell = |(address, communities): (IpAddr, BTreeSet<String>)| {
+            communities
+                .iter()
+                .fold(address.to_string(), |text, community| {
+                    text + " " + community
+                })
+        };
+        decision.routes.into_iter().map(spell).collect()
+    }
+
+    #[test]
+    fn a_route_outlasts_updates_and_errors_but_not_its_members() {
+        use {Operating as O, Provisioning as P};
+        for (provisioning, operating, has_live_member, is_announced) in [
+            (P::Active, O::Online, true, true),
+            (P::PendingUpdate, O::Degraded, true, true),
+            (P::Error, O::Error, true, true),
+            (P::Active, O::Online, false, false),
+            (P::Active, O::Offline, true, false),
+            (P::PendingCreate, O::Online, true, false),
+            (P::PendingDelete, O::Online, true, false),
+        ] {
+            let mut balancer = Balancer {
+                has_live_member,
+                ..balancer()
+            };
+            balancer.resource.provisioning_status = provisioning;
+            balancer.resource.operating_status = operating;
+            let routes = routes(balancer, &[claim("web", &[])], &Limits::default());
+            assert_eq!(
+                routes == [FLOATING],
+                is_announced,
+                "{provisioning:?} {operating:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn an_id_is_not_enough_to_claim_a_load_balancer() {
+        let limits = Limits::default();
+        assert!(routes(balancer(), &[claim("stranger", &[])], &limits).is_empty());
+        assert_eq!(
+            routes(balancer(), &[claim("guest", &[])], &limits),
+            [FLOATING]
+        );
+    }
+
+    #[test]
+    fn communities_are_the_owners_as_far_as_the_operator_allows() {
+        let limits = Limits {
+            communities: ["1:1".into()].into(),
+            allowed_communities: ["1:2".into(), "blackhole".into()].into(),
+            ..Default::default()
+        };
+        let claims = [
+            claim("guest", &["blackhole"]),
+            claim("web", &["1:2", "1:3"]),
+        ];
+        assert_eq!(
+            routes(balancer(), &claims, &limits),
+            ["203.0.113.9 1:1 1:2"]
+        );
+    }
+
+    #[test]
+    fn a_vip_is_announced_only_once_the_service_shows_it() {
+        let mut internal = balancer();
+        internal.floating.clear();
+        internal.resource.additional_vips = vec![AdditionalVip {
+            ip_address: Some(ip("2001:db8::9")),
+            ..Default::default()
+        }];
+        let showing = |ingress: &[Option<&str>]| {
+            let ingress = ingress.iter().map(|address| address.map(ip)).collect();
+            routes(
+                internal.clone(),
+                &[Claim {
+                    ingress,
+                    ..claim("web", &[])
+                }],
+                &Limits::default(),
+            )
+        };
+        assert!(showing(&[]).is_empty());
+        assert!(showing(&[Some(FLOATING)]).is_empty());
+        assert_eq!(showing(&[Some(VIP)]), [VIP]);
+        assert_eq!(showing(&[None]), [VIP, "2001:db8::9"]);
+    }
+
+    #[test]
+    fn a_tag_selects_within_the_allowed_ranges() {
+        let count = |tag, range: &str| {
+            let limits = Limits {
+                ranges: vec![range.parse().unwrap()],
+                ..Default::default()
+            };
+            decide(&[balancer()], Selection::Tag(tag), &limits)
+                .routes
+                .len()
+        };
+        assert_eq!(count("kube_service_c_ns_guest", "203.0.113.0/24"), 1);
+        assert_eq!(count("kube_service_c_ns_guest", "192.0.2.0/24"), 0);
+        assert_eq!(count("other", "203.0.113.0/24"), 0);
+    }
+}

@@ -1,0 +1,266 @@
+//! Asks Octavia and Neutron how the load balancers are.
+//!
+//! A pass is four lists. Members have no list but their pool's, so they are read only when the
+//! pool has changed, when its status and theirs disagree, and for two more pools in turn.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    convert::Infallible,
+    net::IpAddr,
+    time::{Duration, Instant},
+};
+
+use futures_util::{StreamExt, stream};
+use tokio::time::{self, MissedTickBehavior};
+
+use super::{Latest, Source, decide::name_prefix, metrics::Metrics, publish};
+use crate::cloud::{
+    Cloud, Error, Resource,
+    neutron::FloatingIp,
+    octavia::{Listener, LoadBalancer, Member, Operating, Pool, Provisioning},
+};
+
+const CALLS_AT_ONCE: usize = 4;
+const SPOT_CHECKS: usize = 2;
+const LEGACY_NAME_BYTES: usize = 32;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Balancer {
+    pub(super) resource: LoadBalancer,
+    /// By VIP.
+    pub(super) floating: BTreeMap<IpAddr, IpAddr>,
+    /// Whether some listener has a member that is up or unmonitored.
+    pub(super) has_live_member: bool,
+}
+
+pub(super) struct Surveyor<'a> {
+    cloud: &'a Cloud,
+    source: &'a Source,
+    metrics: &'a Metrics,
+    /// By pool.
+    findings: HashMap<String, Finding>,
+    /// By load balancer, as Neutron last had them.
+    floating: Option<HashMap<String, BTreeMap<IpAddr, IpAddr>>>,
+}
+
+impl<'a> Surveyor<'a> {
+    pub(super) fn new(cloud: &'a Cloud, source: &'a Source, metrics: &'a Metrics) -> Self {
+        Self {
+            cloud,
+            source,
+            metrics,
+            findings: HashMap::new(),
+            floating: None,
+        }
+    }
+
+    pub(super) async fn run(
+        mut self,
+        interval: Duration,
+        latest: &Latest<Vec<Balancer>>,
+    ) -> Infallible {
+        self.metrics.octavia.expect();
+        self.metrics.neutron.expect();
+        let mut ticks = time::interval(interval);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let started = ticks.tick().await;
+            match self.pass().await {
+                Ok(balancers) => {
+                    self.metrics.octavia.answered();
+                    balancers
+                        .into_iter()
+                        .for_each(|balancers| publish(latest, balancers));
+                }
+                Err(error) => self.metrics.octavia.failed(&error),
+            }
+            self.metrics.polls.inc();
+            self.metrics
+                .poll_seconds
+                .set(started.elapsed().as_secs_f64());
+        }
+    }
+
+    /// `None` until Neutron has answered once.
+    async fn pass(&mut self) -> Result<Option<Vec<Balancer>>, Error> {
+        let tag = match self.source {
+            Source::Tag(tag) => Some(("tags", tag.as_str())),
+            Source::Services { .. } => None,
+        };
+        let (resources, listeners, pools, floating_ips) = tokio::join!(
+            self.list::<LoadBalancer>(tag),
+            self.list::<Listener>(None),
+            self.list::<Pool>(None),
+            self.list::<FloatingIp>(None),
+        );
+        match &floating_ips {
+            Ok(_) => self.metrics.neutron.answered(),
+            Err(error) => self.metrics.neutron.failed(error),
+        }
+        let mut resources = resources?;
+        resources.retain(|resource| self.may_be_selected(resource));
+        let pools = pools_in_use(&resources, &listeners?, pools?);
+        let live = self.live_balancers(pools).await;
+
+        if let Ok(floating_ips) = floating_ips {
+            self.floating = Some(floating_by_balancer(&resources, &floating_ips));
+        }
+        let Some(floating) = &self.floating else {
+            return Ok(None);
+        };
+        // One that is new since Neutron last answered has to wait: its VIP may not be its address.
+        let balancers = resources.into_iter().filter_map(|resource| {
+            Some(Balancer {
+                floating: floating.get(&resource.id)?.clone(),
+                has_live_member: live.contains(&resource.id),
+                resource,
+            })
+        });
+        Ok(Some(balancers.collect()))
+    }
+
+    /// An admin's lists would hold every project's, whose users choose their own names and tags.
+    async fn list<R: Resource>(&self, filter: Option<(&str, &str)>) -> Result<Vec<R>, Error> {
+        let project = self.cloud.project_id().await?;
+        let filters = [&[("project_id", project.as_str())], filter.as_slice()].concat();
+        self.cloud.all().list(&filters).await
+    }
+
+    /// This only saves calls. The decision looks closer.
+    fn may_be_selected(&self, resource: &LoadBalancer) -> bool {
+        let Source::Services { cluster, .. } = self.source else {
+            return true;
+        };
+        let prefix = name_prefix(cluster);
+        let mut names = resource.tags.iter().chain([&resource.name]);
+        names.any(|name| name.starts_with(&prefix))
+            || (resource.name.len() == LEGACY_NAME_BYTES && resource.name.starts_with('a'))
+    }
+
+    /// The IDs of the load balancers that have a live member in one of `pools`.
+    async fn live_balancers(&mut self, pools: Vec<Pool>) -> HashSet<String> {
+        let mut earlier = std::mem::take(&mut self.findings);
+        let mut findings: Vec<_> = (pools.into_iter())
+            .map(|pool| Finding::carry_over(earlier.remove(&pool.id), pool))
+            .collect();
+        findings.sort_by_key(|finding| finding.confirmed_at);
+        let doubtful = findings.partition_point(|finding| finding.confirmed_at.is_none());
+        stream::iter(findings.iter_mut().take(doubtful + SPOT_CHECKS))
+            .for_each_concurrent(CALLS_AT_ONCE, |finding| finding.read_members(self.cloud))
+            .await;
+
+        let live = findings.iter().filter(|finding| finding.is_live);
+        let live = live.flat_map(|finding| &finding.pool.loadbalancers);
+        let live = live.map(|owner| owner.id.clone()).collect();
+        self.findings = findings
+            .into_iter()
+            .map(|finding| (finding.pool.id.clone(), finding))
+            .collect();
+        live
+    }
+}
+
+/// Whether a pool has a live member.
+struct Finding {
+    pool: Pool,
+    is_live: bool,
+    /// When its members last bore out its status, if it has not changed since.
+    confirmed_at: Option<Instant>,
+}
+
+impl Finding {
+    /// The best guess until the members have been read.
+    fn carry_over(earlier: Option<Self>, pool: Pool) -> Self {
+        match earlier {
+            Some(earlier) if earlier.pool == pool => earlier,
+            _ => Self {
+                is_live: looks_live(&pool),
+                pool,
+                confirmed_at: None,
+            },
+        }
+    }
+
+    async fn read_members(&mut self, cloud: &Cloud) {
+        match cloud.under::<Member>(&self.pool.id).list(&[]).await {
+            Ok(members) => {
+                self.is_live = members.iter().any(is_live);
+                self.confirmed_at = (self.is_live == looks_live(&self.pool)).then(Instant::now);
+            }
+            // One pool that cannot be read must not freeze the others.
+            Err(error) => tracing::debug!("{error}"),
+        }
+    }
+}
+
+/// Those that are enabled, have members, and serve an enabled listener of one of `resources`.
+fn pools_in_use(
+    resources: &[LoadBalancer],
+    listeners: &[Listener],
+    mut pools: Vec<Pool>,
+) -> Vec<Pool> {
+    let ours: HashSet<_> = resources.iter().map(|resource| &resource.id).collect();
+    let open: HashSet<_> = (listeners.iter())
+        .filter(|listener| listener.admin_state_up && exists(listener.provisioning_status))
+        .filter(|listener| {
+            listener
+                .loadbalancers
+                .iter()
+                .any(|owner| ours.contains(&owner.id))
+        })
+        .map(|listener| &listener.id)
+        .collect();
+    pools.retain(|pool| {
+        let has_listener = pool
+            .listeners
+            .iter()
+            .any(|listener| open.contains(&listener.id));
+        has_listener
+            && pool.admin_state_up
+            && exists(pool.provisioning_status)
+            && !pool.members.is_empty()
+    });
+    for pool in &mut pools {
+        pool.members.sort_by(|left, right| left.id.cmp(&right.id));
+    }
+    pools
+}
+
+fn floating_by_balancer(
+    resources: &[LoadBalancer],
+    floating_ips: &[FloatingIp],
+) -> HashMap<String, BTreeMap<IpAddr, IpAddr>> {
+    let mut by_port: HashMap<_, BTreeMap<_, _>> = HashMap::new();
+    for floating in floating_ips {
+        let pair = floating.fixed_ip_address.zip(floating.floating_ip_address);
+        by_port.entry(&floating.port_id).or_default().extend(pair);
+    }
+    let entry = |resource: &LoadBalancer| {
+        (
+            resource.id.clone(),
+            by_port.remove(&resource.vip_port_id).unwrap_or_default(),
+        )
+    };
+    resources.iter().map(entry).collect()
+}
+
+fn looks_live(pool: &Pool) -> bool {
+    matches!(
+        pool.operating_status,
+        Operating::Online | Operating::Degraded | Operating::NoMonitor
+    )
+}
+
+fn is_live(member: &Member) -> bool {
+    let is_up = matches!(
+        member.operating_status,
+        Operating::Online | Operating::NoMonitor
+    );
+    // Weight 0 takes no new connections, and without a monitor no status says so.
+    is_up && member.admin_state_up && member.weight != Some(0) && exists(member.provisioning_status)
+}
+
+/// What is pending is taken to be there, so that replacing one thing with another leaves no gap.
+fn exists(status: Provisioning) -> bool {
+    status != Provisioning::Deleted
+}
