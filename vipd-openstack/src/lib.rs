@@ -9,3 +9,5 @@ pub mod cloud;
 pub mod config;
 mod monitoring;
 mod run;
+mod leader;
+pub mod services;

@@ -1,0 +1,87 @@
+//! The names, tags and annotations that tie a Service to what it has in OpenStack.
+//!
+//! These are stored formats. All but the cluster's tag are cloud-provider-openstack's.
+
+use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
+
+use super::site::Site;
+
+pub const ID_ANNOTATION: &str = "loadbalancer.openstack.org/load-balancer-id";
+pub(super) const ADDRESS_ANNOTATION: &str = "loadbalancer.openstack.org/load-balancer-address";
+pub(super) const KEEP_ANNOTATION: &str = "loadbalancer.openstack.org/keep-floatingip";
+pub(super) const INHERITED_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
+pub(super) const NAME_PREFIX: &str = "kube_service_";
+pub(super) const CLUSTER_TAG_PREFIX: &str = "vipd_cluster_";
+pub(super) const FLOATING_PREFIX: &str = "Floating IP for Kubernetes external service";
+const MAX_NAME_BYTES: usize = 255;
+
+/// All that is needed to find a Service's resources. Reading it cannot fail, so a Service with a
+/// bad annotation can still be deleted.
+#[derive(Debug, Clone)]
+pub(super) struct Identity {
+    /// Its load balancer's name, and its tag on whatever it shares.
+    pub(super) name: String,
+    pub(super) legacy_name: String,
+    /// How its name ends in a cluster of any name.
+    pub(super) name_suffix: String,
+    /// How the names of all this cluster's load balancers begin.
+    pub(super) cluster_prefix: String,
+    /// Tells apart clusters that have the same name and project.
+    pub(super) cluster_tag: String,
+    pub(super) project_id: String,
+    pub(super) description: String,
+    pub(super) floating_description: String,
+    pub(super) group_name: String,
+    pub(super) annotated_id: Option<String>,
+    /// It has an address in its status, which a copied manifest does not bring along.
+    pub(super) was_served: bool,
+    pub(super) keeps_floating_ip: bool,
+}
+
+impl Identity {
+    pub(super) fn of(service: &Service, site: &Site) -> Self {
+        let (namespace, name) = (service.namespace().unwrap_or_default(), service.name_any());
+        let (uid, cluster) = (service.uid().unwrap_or_default(), &site.cluster_name);
+        let origin = format!("{namespace}/{name} from cluster {cluster}");
+        let annotation = |key| service.annotations().get(key).map(|value| value.trim());
+        let status = service.status.as_ref();
+        let ingress = status.and_then(|status| status.load_balancer.as_ref()?.ingress.as_ref());
+        Self {
+            name: cut(format!("{NAME_PREFIX}{cluster}_{namespace}_{name}")),
+            legacy_name: cut_to(format!("a{}", uid.replace('-', "")), 32),
+            name_suffix: format!("_{namespace}_{name}"),
+            cluster_prefix: format!("{NAME_PREFIX}{cluster}_"),
+            cluster_tag: format!("{CLUSTER_TAG_PREFIX}{}", site.cluster_uid),
+            project_id: site.project_id.clone(),
+            description: cut(format!("Kubernetes external service {origin}")),
+            floating_description: cut(format!("{FLOATING_PREFIX} {origin}")),
+            group_name: cut(format!("lb-sg-{uid}-{namespace}-{name}")),
+            annotated_id: (annotation(ID_ANNOTATION).filter(|id| !id.is_empty())).map(Into::into),
+            was_served: ingress.is_some_and(|ingress| !ingress.is_empty()),
+            // A wrong guess would give up an address for good, so only a clear no counts as one.
+            keeps_floating_ip: annotation(KEEP_ANNOTATION)
+                .is_some_and(|value| !value.eq_ignore_ascii_case("false")),
+        }
+    }
+
+    /// The name of the listener, pool or monitor for the port at `index`.
+    pub(super) fn part_name(&self, kind: &str, index: usize) -> String {
+        cut(format!("{kind}_{index}_{}", self.name))
+    }
+
+    /// The index may be any, so that reordering ports renames nothing.
+    pub(super) fn names_part(&self, kind: &str, name: &str) -> bool {
+        let index = name.split('_').nth(1).and_then(|index| index.parse().ok());
+        index.is_some_and(|index| name == self.part_name(kind, index))
+    }
+}
+
+fn cut(text: String) -> String {
+    cut_to(text, MAX_NAME_BYTES)
+}
+
+pub(super) fn cut_to(mut text: String, bytes: usize) -> String {
+    text.truncate(text.floor_char_boundary(bytes));
+    text
+}

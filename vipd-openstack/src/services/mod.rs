@@ -1,0 +1,206 @@
+//! Gives each Service of type LoadBalancer an Octavia load balancer.
+//!
+//! `desired` reads a Service, `observe` reads OpenStack, `plan` compares the two and `execute`
+//! makes the calls. `reconcile` repeats that for one Service, whenever `controller` says so.
+
+/// Returns a [`Refusal`], formatted as by `format!`.
+macro_rules! refuse {
+    ($($why:tt)+) => {
+        return Err($crate::services::Refusal(format!($($why)+)).into())
+    };
+}
+
+mod annotations;
+mod controller;
+mod desired;
+mod execute;
+mod identity;
+mod nodes;
+mod observe;
+mod placement;
+mod plan;
+mod publish;
+mod reconcile;
+mod site;
+mod sweep;
+mod world;
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::Service;
+use kube::{Client, ResourceExt};
+use tracing::{info, warn};
+
+pub use self::{identity::ID_ANNOTATION, site::discover};
+use self::{identity::INHERITED_FINALIZER, reconcile::Reconciler, site::Site};
+use crate::{
+    cloud::{self, Cloud},
+    config::LoadBalancerConfig,
+    leader::Election,
+};
+
+const SURVEY_RETRY: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Clone, clap::Args)]
+#[group(id = "services")]
+#[command(next_help_heading = "Services")]
+pub struct Options {
+    /// Handle the Services with this spec.loadBalancerClass. It also names the finalizer and the Lease
+    #[arg(long, value_name = "CLASS", default_value = "vipd.io/octavia", value_parser = class)]
+    pub load_balancer_class: String,
+    /// Leave the Services that have no class to another controller
+    #[arg(long)]
+    pub class_only: bool,
+    /// Print what would change, change nothing, and exit
+    #[arg(long)]
+    pub dry_run: bool,
+    /// How often to look for changes made in OpenStack by others
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = period)]
+    pub resync_interval: Duration,
+    /// How long the announcers get to withdraw a route before its load balancer is deleted
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = humantime::parse_duration)]
+    pub withdrawal_delay: Duration,
+    /// The namespace of the Lease that elects the one replica that reconciles
+    #[arg(long, value_name = "NAME", default_value = "kube-system")]
+    pub lease_namespace: String,
+    /// How long a silent leader is waited for
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = period)]
+    pub lease_duration: Duration,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Cloud(#[from] cloud::Error),
+    #[error("Kubernetes: {0}")]
+    Kubernetes(Box<kube::Error>),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+/// Why a Service cannot have what it asks for.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Refusal(String);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Duty {
+    Ensure,
+    Remove,
+    /// It has become another controller's, load balancer and all.
+    HandOver,
+}
+
+/// Reconciles whenever this replica leads, until `shutdown`. A dry run ends after one pass.
+pub async fn run(
+    options: Options,
+    cluster_name: String,
+    config: LoadBalancerConfig,
+    cloud: Cloud,
+    client: Client,
+    shutdown: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    if !config.enabled {
+        info!("Services are left alone, since cloud.conf has enabled = false");
+        if !options.dry_run {
+            shutdown.await;
+        }
+        return Ok(());
+    }
+    if config.container_store.is_some() {
+        warn!("container-store has no effect: Octavia checks a certificate's reference itself");
+    }
+    let prepare = async || {
+        let site = Site::survey(&cluster_name, &config, &cloud, &client).await?;
+        Ok::<_, Error>(Reconciler::new(
+            options.clone(),
+            site,
+            cloud.clone(),
+            client.clone(),
+        ))
+    };
+    if options.dry_run {
+        return controller::dry_run(&prepare().await?, client.clone()).await;
+    }
+    let reconcile = async || loop {
+        match prepare().await {
+            Ok(reconciler) => controller::run(Arc::new(reconciler), client.clone()).await,
+            Err(error) => warn!("cannot start reconciling: {error}"),
+        }
+        tokio::time::sleep(SURVEY_RETRY).await;
+    };
+    let lease = options
+        .load_balancer_class
+        .to_ascii_lowercase()
+        .replace(['/', '_'], "-");
+    let mut election = Election::new(
+        client.clone(),
+        &options.lease_namespace,
+        lease,
+        options.lease_duration,
+    );
+    let mut shutdown = pin!(shutdown);
+    loop {
+        tokio::select! {
+            () = election.lead(reconcile()) => {}
+            () = &mut shutdown => break,
+        }
+    }
+    election.resign().await;
+    Ok(())
+}
+
+impl Options {
+    /// Whether it is of type LoadBalancer, and this controller's.
+    pub fn handles(&self, service: &Service) -> bool {
+        let class = service
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.load_balancer_class.as_ref());
+        wants_balancer(service)
+            && class.map_or(!self.class_only, |it| *it == self.load_balancer_class)
+    }
+
+    fn duty(&self, service: &Service) -> Option<Duty> {
+        let has = |finalizer: &str| service.finalizers().iter().any(|name| name == finalizer);
+        let is_held = has(&self.load_balancer_class);
+        let is_inherited = !self.class_only && has(INHERITED_FINALIZER);
+        let is_deleted = service.metadata.deletion_timestamp.is_some();
+        match (self.handles(service), wants_balancer(service)) {
+            (true, _) if !is_deleted => Some(Duty::Ensure),
+            (false, true) if !is_deleted => is_held.then_some(Duty::HandOver),
+            (false, true) => is_held.then_some(Duty::Remove),
+            _ => (is_held || is_inherited).then_some(Duty::Remove),
+        }
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        Self::Kubernetes(error.into())
+    }
+}
+
+fn wants_balancer(service: &Service) -> bool {
+    let kind = service.spec.as_ref().and_then(|spec| spec.type_.as_deref());
+    kind == Some("LoadBalancer")
+}
+
+fn class(text: &str) -> Result<String, &'static str> {
+    let is_name = |part: &str| {
+        let is_plain = |c: char| c.is_ascii_alphanumeric();
+        part.starts_with(is_plain)
+            && part.ends_with(is_plain)
+            && part.chars().all(|c| is_plain(c) || "-_.".contains(c))
+    };
+    match text.split_once('/') {
+        Some((domain, name)) if is_name(domain) && is_name(name) => Ok(text.to_owned()),
+        _ => Err("expected a domain and a name, such as example.com/octavia"),
+    }
+}
+
+fn period(text: &str) -> Result<Duration, &'static str> {
+    let period = humantime::parse_duration(text).ok();
+    let period = period.filter(|period| (1..=86_400).contains(&period.as_secs()));
+    period.ok_or("expected a time from 1s to 1day")
+}

@@ -1,0 +1,85 @@
+//! What matters about a Node.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use k8s_openapi::api::core::v1;
+use kube::ResourceExt;
+
+const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+
+/// A Node that may be a member. Readiness is left to the monitors.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Node {
+    pub(super) name: String,
+    pub(super) labels: BTreeMap<String, String>,
+    /// The internal ones first.
+    pub(super) addresses: Vec<IpAddr>,
+    pub(super) server_id: Option<String>,
+}
+
+/// A Node as one Service sees it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Backend {
+    pub(super) name: String,
+    pub(super) address: IpAddr,
+    pub(super) server_id: Option<String>,
+}
+
+/// In the order of their names.
+pub(super) fn eligible<'a>(nodes: impl IntoIterator<Item = &'a v1::Node>) -> Vec<Node> {
+    let mut nodes: Vec<_> = nodes.into_iter().filter_map(Node::read).collect();
+    nodes.sort();
+    nodes
+}
+
+/// `selector` is such as `role=edge,ssd`.
+pub(super) fn backends(nodes: &[Node], selector: Option<&str>, ipv6: bool) -> Vec<Backend> {
+    let mut backends = Vec::<Backend>::new();
+    let selector = selector.unwrap_or_default();
+    for node in nodes.iter().filter(|node| node.matches(selector)) {
+        let address = node.addresses.iter().find(|ip| ip.is_ipv6() == ipv6);
+        // A Node's replacement may get its address before it is gone, and Octavia refuses twins.
+        let address = address.filter(|ip| backends.iter().all(|other| other.address != **ip));
+        backends.extend(address.map(|&address| Backend {
+            name: node.name.clone(),
+            address,
+            server_id: node.server_id.clone(),
+        }));
+    }
+    backends
+}
+
+impl Node {
+    fn read(node: &v1::Node) -> Option<Self> {
+        let spec = node.spec.as_ref();
+        let mut taints = spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+        let is_false = |value: &str| matches!(&*value.to_ascii_lowercase(), "false" | "f" | "0");
+        if node.metadata.deletion_timestamp.is_some()
+            || (node.labels().get(EXCLUDE_LABEL)).is_some_and(|value| !is_false(value))
+            || taints.any(|taint| taint.key == AUTOSCALER_TAINT)
+        {
+            return None;
+        }
+        let listed = node.status.as_ref()?.addresses.as_ref()?;
+        let of_type = |kind| listed.iter().filter(move |address| address.type_ == kind);
+        let addresses = of_type("InternalIP").chain(of_type("ExternalIP"));
+        let server = spec.and_then(|spec| spec.provider_id.as_ref()?.strip_prefix("openstack://"));
+        let server = server.and_then(|path| path.rsplit('/').next());
+        Some(Self {
+            name: node.name_any(),
+            labels: node.labels().clone(),
+            addresses: addresses.filter_map(|ip| ip.address.parse().ok()).collect(),
+            server_id: server.filter(|id| !id.is_empty()).map(Into::into),
+        })
+    }
+
+    fn matches(&self, selector: &str) -> bool {
+        let terms = selector.split(',').filter(|term| !term.trim().is_empty());
+        let mut terms = terms.map(|term| term.split_once('=').unwrap_or((term, "")));
+        terms.all(|(key, wanted)| {
+            let (value, wanted) = (self.labels.get(key.trim()), wanted.trim());
+            value.is_some_and(|value| wanted.is_empty() || value == wanted)
+        })
+    }
+}

@@ -1,0 +1,247 @@
+//! From what is desired and what was observed to the next calls. Nothing here does any I/O.
+//!
+//! A plan holds the calls whose arguments are known already. Its caller makes them, observes and
+//! plans again, so nothing is remembered between calls, and a crash at any of them is just drift.
+
+mod floating;
+mod groups;
+mod listeners;
+#[cfg(test)]
+mod model;
+pub(super) mod ownership;
+#[cfg(test)]
+mod tests;
+
+use std::net::IpAddr;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use self::{listeners::Parts, ownership::Claim};
+use super::{
+    Refusal,
+    desired::Desired,
+    identity::Identity,
+    placement,
+    world::{Kind, Verb, World, Write, is_busy},
+};
+use crate::{
+    cloud::octavia::{LoadBalancer, Provisioning},
+    config::LoadBalancerConfig,
+};
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Plan {
+    Write(Vec<Write>),
+    /// Until the load balancer with this ID is no longer busy.
+    Wait(String),
+    /// Clear away a load balancer that failed to build, and back off before the next.
+    Scrap(Vec<Write>),
+    Ready(Ready),
+    Gone,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Ready {
+    pub(super) id: String,
+    pub(super) address: IpAddr,
+    pub(super) warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Planner<'a> {
+    pub(super) identity: &'a Identity,
+    pub(super) config: &'a LoadBalancerConfig,
+    pub(super) world: &'a World,
+}
+
+impl Planner<'_> {
+    pub(super) fn ensure(self, desired: &Desired) -> Result<Plan, Refusal> {
+        let Some(claim) = ownership::find(self.identity, self.world)? else {
+            return Ok(Plan::Write(vec![self.create(desired)?]));
+        };
+        let balancer = claim.balancer;
+        if is_busy(balancer) {
+            return Ok(Plan::Wait(balancer.id.clone()));
+        }
+        if balancer.provisioning_status == Provisioning::Error {
+            if !claim.never_worked() {
+                return Err(in_error(balancer));
+            }
+            return Ok(Plan::Scrap(on(balancer, vec![delete_whole(balancer)])));
+        }
+        claim.check_sharing(desired, self.config)?;
+
+        let mut warnings = unchangeable(desired, &claim);
+        let subnet = desired.placement.member_subnet_id.as_deref();
+        let subnet = subnet.or(balancer.vip_subnet_id.as_deref());
+        let mut writes = Vec::from_iter(claim.mark());
+        writes.extend(self.parts(desired, subnet).converge(&claim)?);
+        let mut writes = on(balancer, writes);
+        if self.config.manage_security_groups {
+            writes.extend(groups::converge(self, desired, subnet, &mut warnings)?);
+        }
+        // Trouble with what follows must not hold up the members.
+        if !writes.is_empty() {
+            return Ok(Plan::Write(writes));
+        }
+        // The old one goes first, since it may hold the address that is asked for.
+        for stray in ownership::strays(self.identity, self.world, &balancer.id) {
+            if let Ok(plan @ Plan::Write(_)) = self.leave(&stray) {
+                return Ok(plan);
+            }
+        }
+        let writes = floating::converge(self, desired, &claim, &mut warnings)?;
+        if !writes.is_empty() {
+            return Ok(Plan::Write(writes));
+        }
+        let floating = self.world.floating_ip_of(balancer);
+        let floating = floating.and_then(|ip| ip.floating_ip_address);
+        let Some(address) = floating
+            .filter(|_| !desired.internal)
+            .or(balancer.vip_address)
+        else {
+            refuse!("the load balancer {} has no address", balancer.id);
+        };
+        Ok(Plan::Ready(Ready {
+            id: balancer.id.clone(),
+            address,
+            warnings,
+        }))
+    }
+
+    pub(super) fn remove(self) -> Result<Plan, Refusal> {
+        if let Some(claim) = ownership::held(self.identity, self.world)?.first() {
+            return self.leave(claim);
+        }
+        let mut writes = floating::remove_detached(self);
+        writes.extend(groups::remove(self));
+        Ok(match writes.is_empty() {
+            true => Plan::Gone,
+            false => Plan::Write(writes),
+        })
+    }
+
+    fn create(self, desired: &Desired) -> Result<Write, Refusal> {
+        let (identity, wanted) = (self.identity, &desired.placement);
+        let subnet = match desired.vip_port_id {
+            Some(_) => None,
+            None => Some(placement::vip_subnet(
+                wanted,
+                desired.ipv6,
+                &desired.backends,
+                self.world,
+            )?),
+        };
+        let member_subnet = wanted.member_subnet_id.as_deref().or(subnet);
+        let is_populated = !self.config.serial_api_calls && member_subnet.is_some();
+        Ok(Kind::Balancer.create(without_nulls(json!({
+            "name": identity.name,
+            "description": identity.description,
+            "tags": [identity.name, identity.cluster_tag],
+            "provider": desired.provider,
+            "vip_subnet_id": subnet,
+            "vip_port_id": desired.vip_port_id,
+            "vip_address": desired.address.filter(|_| desired.internal),
+            "flavor_id": desired.flavor_id,
+            "availability_zone": desired.availability_zone,
+            "listeners": is_populated.then(|| self.parts(desired, member_subnet).populated()),
+        }))))
+    }
+
+    /// Whatever leads to a resource goes after it, so that an interrupted removal can go on.
+    fn leave(self, claim: &Claim<'_>) -> Result<Plan, Refusal> {
+        let balancer = claim.balancer;
+        if is_busy(balancer) {
+            return Ok(Plan::Wait(balancer.id.clone()));
+        }
+        let is_broken = balancer.provisioning_status == Provisioning::Error;
+        let mut parts = listeners::remove(claim, &[]);
+        if !claim.is_last_user() {
+            if is_broken {
+                return Err(in_error(balancer));
+            }
+            parts.push(claim.unmark());
+            return Ok(Plan::Write(on(balancer, parts)));
+        }
+        if self.config.cascade_delete || is_broken {
+            parts = vec![delete_whole(balancer)];
+        } else if parts.is_empty() {
+            parts.push(Kind::Balancer.delete(&balancer.id));
+        }
+        let floating = self.world.floating_ip_of(balancer);
+        let mut writes =
+            Vec::from_iter(floating.and_then(|ip| floating::delete(self.identity, ip)));
+        writes.extend(on(balancer, parts));
+        Ok(Plan::Write(writes))
+    }
+
+    fn parts<'a>(&'a self, desired: &'a Desired, subnet: Option<&'a str>) -> Parts<'a> {
+        Parts {
+            planner: *self,
+            desired,
+            subnet,
+        }
+    }
+}
+
+/// Warnings of what only a new load balancer could have. Making one would change the address.
+fn unchangeable(desired: &Desired, claim: &Claim<'_>) -> Vec<String> {
+    let (it, wanted) = (claim.balancer, &desired.placement);
+    let text = |address: Option<IpAddr>| address.map(|address| address.to_string());
+    let vip = text(desired.address.filter(|_| desired.internal));
+    let subnet = wanted
+        .subnet_id
+        .clone()
+        .filter(|_| !desired.ipv6 && desired.vip_port_id.is_none());
+    let fields = [
+        ("loadBalancerIP", &vip, &text(it.vip_address)),
+        ("subnet-id", &subnet, &it.vip_subnet_id),
+        ("port-id", &desired.vip_port_id, &it.vip_port_id),
+        ("flavor-id", &desired.flavor_id, &it.flavor_id),
+        (
+            "availability-zone",
+            &desired.availability_zone,
+            &it.availability_zone,
+        ),
+    ];
+    let differing = fields
+        .iter()
+        .filter(|(_, wanted, actual)| wanted.is_some() && wanted != actual);
+    let warn = |key| format!("{key} has no effect: it cannot change once the load balancer exists");
+    differing.map(|(key, ..)| warn(key)).collect()
+}
+
+fn in_error(balancer: &LoadBalancer) -> Refusal {
+    Refusal(format!(
+        "the load balancer {} is in ERROR, and takes no changes until it is failed over",
+        balancer.id
+    ))
+}
+
+fn delete_whole(balancer: &LoadBalancer) -> Write {
+    Kind::Balancer.write(Verb::DeleteWithParts(balancer.id.clone()))
+}
+
+fn on(balancer: &LoadBalancer, mut writes: Vec<Write>) -> Vec<Write> {
+    for write in &mut writes {
+        write.balancer = Some(balancer.id.clone());
+    }
+    writes
+}
+
+/// Those of the `wanted` fields that `actual` lacks. Creating and comparing use the same fields,
+/// so they cannot disagree.
+fn changes(mut wanted: Value, actual: &impl Serialize) -> Option<Value> {
+    let actual = json!(actual);
+    let fields = wanted.as_object_mut()?;
+    fields.retain(|key, value| actual[key] != *value);
+    (!fields.is_empty()).then_some(wanted)
+}
+
+fn without_nulls(mut fields: Value) -> Value {
+    if let Some(fields) = fields.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    fields
+}
