@@ -260,3 +260,46 @@ fn packets_for_another_session_are_ignored() {
     pair.forge(|packet| packet.state = BfdState::Down);
     assert_eq!(pair.failures(), [1, 0]);
 }
+
+#[test]
+fn a_paused_session_is_resumed_by_the_next_process_and_the_peer_never_leaves_up() {
+    let config = BfdConfig::new(ms(10), 3).unwrap();
+    let mut pair = Pair::up(config, config);
+    pair.sides[0].pause(pair.now, ms(30_000));
+    pair.advance(ms(29_000));
+    assert!(pair.sides[0].is_finished());
+
+    pair.sides[0] = session(pair.now, config, 3);
+    pair.sides[0].resume(pair.now);
+    pair.advance(ms(5000));
+    assert_eq!(
+        (pair.states(), pair.failures()),
+        ([BfdState::Up; 2], [0; 2])
+    );
+
+    pair.cut[0] = true;
+    pair.advance(ms(31));
+    assert_eq!(pair.failures()[1], 1, "detection is as quick as before");
+}
+
+#[test]
+fn a_pause_that_is_never_resumed_is_a_failure() {
+    let mut pair = Pair::up(BfdConfig::default(), BfdConfig::default());
+    pair.sides[0].pause(pair.now, ms(30_000));
+    pair.advance(ms(30_500));
+    assert_eq!(pair.failures()[1], 1);
+}
+
+#[test]
+fn resuming_with_nothing_to_resume_starts_afresh() {
+    for peer_is_passive in [false, true] {
+        let mut pair = Pair::new(BfdConfig::default(), BfdConfig::default());
+        pair.sides[0].resume(pair.now);
+        pair.cut[1] = peer_is_passive;
+        pair.advance(ms(6000));
+        assert!(!pair.sent.is_empty());
+        pair.cut[1] = false;
+        pair.advance(ms(3000));
+        assert_eq!(pair.states(), [BfdState::Up; 2]);
+    }
+}

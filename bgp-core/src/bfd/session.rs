@@ -10,6 +10,12 @@ use crate::jitter::Jitter;
 /// RFC 5880 §6.8.3: the shortest interval of a session that is not up.
 const SLOW: Duration = Duration::from_secs(1);
 
+/// How long a resumed session listens for a peer that is still up, beyond its own interval.
+const LISTEN: Duration = Duration::from_secs(5);
+
+/// How often a pause is announced, in case a packet is lost.
+const PAUSE_PACKETS: u8 = 3;
+
 /// One end of a BFD session. It takes the active role.
 ///
 /// After any input, send what [`poll_transmit`](Self::poll_transmit) gives, look at
@@ -34,6 +40,10 @@ pub struct Session {
     last_sent: (Instant, u32),
     /// When a session that was shut down stops saying so.
     leave_at: Option<Instant>,
+    /// How many packets a paused session has yet to send.
+    pause_packets: Option<u8>,
+    /// Until when a resumed session is silent, unless it hears the peer first.
+    listen_until: Option<Instant>,
     jitter: Jitter,
 }
 
@@ -68,8 +78,49 @@ impl Session {
             remote: Remote::default(),
             last_sent: (now, 0),
             leave_at: None,
+            pause_packets: None,
+            listen_until: None,
             jitter: Jitter::new(seed),
         }
+    }
+
+    /// Carries on a session that an earlier process [paused](Self::pause), if the peer still has it.
+    ///
+    /// It is silent until it hears the peer. If the peer is up, so is this session, and it takes
+    /// the discriminator that the peer knows. Otherwise it starts like any other.
+    pub fn resume(&mut self, now: Instant) {
+        self.listen_until = Some(now + self.config.interval() + LISTEN);
+    }
+
+    /// Asks the peer to stay up through a silence of `time` (RFC 5880 §6.8.12), and ends. A session
+    /// that is not up is shut down instead.
+    ///
+    /// This is for a graceful restart. RFC 5882 §4.3 has `AdminDown` for that, but BIRD 2.0 and
+    /// FRR 8 take it for a failure, and drop the routes.
+    pub fn pause(&mut self, now: Instant, time: Duration) {
+        if self.listen_until.is_some() {
+            self.pause_packets = Some(0);
+        } else if self.state == State::Up {
+            let time = time.min(Duration::from_secs(4095));
+            self.advertised.transmit = self.advertised.transmit.max(time / u8::MAX.into());
+            let pace = self.advertised.transmit.max(self.transmit_interval());
+            let multiplier = time
+                .as_micros()
+                .div_ceil(pace.as_micros())
+                .try_into()
+                .unwrap_or(u8::MAX);
+            let multiplier = multiplier.max(self.config.multiplier());
+            self.config = BfdConfig::new(self.config.interval(), multiplier).unwrap_or(self.config);
+            self.polling = true;
+            self.pause_packets = Some(PAUSE_PACKETS);
+        } else {
+            self.shut_down(now);
+        }
+    }
+
+    /// What the peer's packets name this session by.
+    pub fn discriminator(&self) -> NonZeroU32 {
+        self.discriminator
     }
 
     /// Changes the timers without disturbing the session.
@@ -80,6 +131,7 @@ impl Session {
 
     /// Goes `AdminDown` for good, which tells the peer that the path is not at fault.
     pub fn shut_down(&mut self, now: Instant) {
+        self.listen_until = None;
         if self.state != State::AdminDown {
             // RFC 5880 §6.8.16: say so for a detection time, in case a packet is lost.
             self.leave_at = Some(now + self.transmit_interval() * self.config.multiplier().into());
@@ -87,23 +139,32 @@ impl Session {
         }
     }
 
-    /// Whether the session was shut down, and the peer knows or has had its chance to.
+    /// Whether the session was shut down or paused, and the peer knows or has had its chance to.
     pub fn is_finished(&self) -> bool {
         let peer_relies_on_us = matches!(self.remote.packet.state, State::Init | State::Up);
-        self.state == State::AdminDown
+        let has_left = self.state == State::AdminDown
             && !self.owes_news
-            && (self.leave_at.is_none() || !peer_relies_on_us)
+            && (self.leave_at.is_none() || !peer_relies_on_us);
+        has_left || self.pause_packets == Some(0)
     }
 
     /// A packet came from the peer (RFC 5880 §6.8.6). The caller has checked its TTL.
     pub fn handle_packet(&mut self, now: Instant, packet: &Packet) {
         let for_us = match packet.your_discriminator {
             0 => matches!(packet.state, State::Down | State::AdminDown),
-            yours => yours == self.discriminator.get(),
+            yours => yours == self.discriminator.get() || self.listen_until.is_some(),
         };
         let valid = packet.detect_multiplier != 0 && packet.my_discriminator != 0;
-        if !for_us || !valid || packet.authentication.is_some() {
+        if !for_us || !valid || packet.authentication.is_some() || self.pause_packets.is_some() {
             return;
+        }
+        if self.listen_until.take().is_some()
+            && let Some(known) = NonZeroU32::new(packet.your_discriminator)
+        {
+            self.discriminator = known;
+            if packet.state == State::Up {
+                self.enter(State::Up, Diagnostic::NONE);
+            }
         }
         self.remote = Remote {
             heard_at: Some(now),
@@ -131,6 +192,7 @@ impl Session {
     /// Time has passed. Calling this early does no harm.
     pub fn handle_timeout(&mut self, now: Instant) {
         self.leave_at.take_if(|at| *at <= now);
+        self.listen_until.take_if(|until| *until <= now);
         if self
             .detection_deadline()
             .is_none_or(|deadline| now < deadline)
@@ -154,6 +216,13 @@ impl Session {
 
     /// The next packet to send. Call it until it gives none.
     pub fn poll_transmit(&mut self, now: Instant) -> Option<Packet> {
+        if self.listen_until.is_some() {
+            return None;
+        }
+        if let Some(left) = &mut self.pause_packets {
+            *left = left.checked_sub(1)?;
+            (self.owes_news, self.owes_final) = (true, false);
+        }
         // RFC 5880 §6.8.7: the answer to a poll leaves at once, and is never itself a poll.
         let final_ = mem::take(&mut self.owes_final);
         if !final_ {
@@ -180,7 +249,7 @@ impl Session {
     /// When `handle_timeout` and `poll_transmit` should next be called.
     pub fn poll_timeout(&self) -> Option<Instant> {
         [
-            self.next_periodic(),
+            self.listen_until.or(self.next_periodic()),
             self.detection_deadline(),
             self.leave_at,
         ]

@@ -1,6 +1,7 @@
 //! What the engine and its driver say to each other.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use ipnet::IpNet;
 
@@ -24,6 +25,10 @@ pub enum Action {
     /// Run a [`crate::bfd::Session`] on this path, or change the timers of the one that runs, and
     /// report its changes to `handle_bfd`.
     StartBfd(PeerId, BfdPath, BfdConfig),
+    /// As `StartBfd`, and [resume](crate::bfd::Session::resume) the session before it sends.
+    ResumeBfd(PeerId, BfdPath, BfdConfig),
+    /// [Pause](crate::bfd::Session::pause) the peer's BFD session for this long.
+    PauseBfd(PeerId, Duration),
     /// Shut the peer's BFD session down.
     StopBfd(PeerId),
 }

@@ -20,10 +20,10 @@ impl Engine {
         self.withdraw_unchecked(now, &prefixes);
     }
 
-    /// Stops BFD (RFC 5882 §4.3), and refuses new sessions and changes from now on.
+    /// Pauses or stops BFD, and refuses new sessions and changes from now on.
     pub fn begin_suspend(&mut self, now: Instant) {
         self.begin_stopping(now, &DownReason::Suspended);
-        self.with_all(now, |peer, common| peer.stop_bfd(common));
+        self.with_all(now, |peer, common| peer.suspend_bfd(common));
     }
 
     fn begin_stopping(&mut self, now: Instant, reason: &DownReason) {

@@ -245,8 +245,8 @@ impl Speaker {
 
     /// Stops for a restart, so that peers that agreed to graceful restart keep the routes.
     ///
-    /// BFD goes AdminDown first (RFC 5882 §4.3). Then every connection closes without a
-    /// NOTIFICATION.
+    /// First their BFD sessions are [paused](crate::bfd::Session::pause), and those of other peers
+    /// go AdminDown. Then every connection closes without a NOTIFICATION.
     pub async fn suspend(&self) -> Result<(), Error> {
         let shared = &self.0.shared;
         shared.engine(Engine::begin_suspend);

@@ -102,7 +102,9 @@ impl Shared {
                 Action::Transmit(id) => connection::wake(state, id, None),
                 Action::Close(id, farewell) => connection::wake(state, id, Some(farewell)),
                 Action::StartBfd(peer, path, config) => state.bfd.start(peer, path, config),
-                Action::StopBfd(peer) => state.bfd.stop(&peer),
+                Action::ResumeBfd(peer, path, config) => state.bfd.resume(peer, path, config),
+                Action::PauseBfd(peer, time) => state.bfd.stop(&peer, Some(time)),
+                Action::StopBfd(peer) => state.bfd.stop(&peer, None),
             }
         }
         while let Some(event) = state.engine.poll_event() {

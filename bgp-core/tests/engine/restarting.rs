@@ -197,7 +197,9 @@ fn suspending_stops_bfd_first_and_sends_no_notification() {
     sim.announce(&[VIP], &Route::new());
 
     sim.act(Engine::begin_suspend);
-    assert_eq!(sim.bfd_actions.last(), Some(&Action::StopBfd(router_id())));
+    assert!(
+        matches!(sim.bfd_actions.last(), Some(Action::PauseBfd(peer, _)) if *peer == router_id())
+    );
     assert!(!sim.wire(helping).closed);
     sim.act(Engine::suspend);
     let wire = sim.wire(helping);

@@ -26,6 +26,9 @@ impl Peer {
         let Some(path) = self.bfd_path().or_else(running) else {
             return;
         };
+        // Only the first watch since a restart can find the last process's session.
+        let resumes =
+            mem::take(&mut self.bfd_may_be_paused) && self.config.graceful_restart.is_some();
         match &mut self.bfd {
             Some(watch) if watch.path == path && watch.config == config => return,
             Some(watch) if watch.path == path => watch.config = config,
@@ -38,9 +41,14 @@ impl Peer {
                 });
             }
         }
+        let action = if resumes {
+            Action::ResumeBfd
+        } else {
+            Action::StartBfd
+        };
         common
             .actions
-            .push_back(Action::StartBfd(self.id.clone(), path, config));
+            .push_back(action(self.id.clone(), path, config));
     }
 
     fn bfd_path(&self) -> Option<BfdPath> {
@@ -58,6 +66,20 @@ impl Peer {
                 self.config.min_ttl()
             },
         })
+    }
+
+    /// A peer that will keep our routes through a restart must not see BFD go down meanwhile.
+    pub(in crate::engine) fn suspend_bfd(&mut self, common: &mut Common) {
+        let helps = self
+            .established()
+            .and_then(|session| session.terms)
+            .is_some_and(|terms| terms.peer_helps);
+        match self.config.graceful_restart.filter(|_| helps) {
+            Some(time) if self.bfd.take().is_some() => common
+                .actions
+                .push_back(Action::PauseBfd(self.id.clone(), time)),
+            _ => self.stop_bfd(common),
+        }
     }
 
     pub(in crate::engine) fn stop_bfd(&mut self, common: &mut Common) {

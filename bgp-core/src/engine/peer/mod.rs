@@ -42,6 +42,7 @@ pub(super) struct Peer {
     importer: Importer,
     backoff: Backoff,
     bfd: Option<BfdWatch>,
+    bfd_may_be_paused: bool,
     record: Record,
     log: LogLimit,
 }
@@ -59,6 +60,7 @@ impl Peer {
             importer: Importer::default(),
             backoff: Backoff::default(),
             bfd: None,
+            bfd_may_be_paused: restarted,
             record: Record::new(now),
             log: LogLimit::default(),
             config,

@@ -92,9 +92,19 @@ impl Bfd {
         self.change(|state| state.sessions.start(Instant::now(), peer, path, config));
     }
 
-    pub(super) fn stop(&self, peer: &PeerId) {
+    /// In one step, so that the session says nothing before it has listened.
+    pub(super) fn resume(&self, peer: PeerId, path: BfdPath, config: BfdConfig) {
         self.change(|state| {
-            state.sessions.stop(Instant::now(), peer);
+            state
+                .sessions
+                .start(Instant::now(), peer.clone(), path, config);
+            state.sessions.resume(Instant::now(), &peer);
+        });
+    }
+
+    pub(super) fn stop(&self, peer: &PeerId, pause: Option<Duration>) {
+        self.change(|state| {
+            state.sessions.stop(Instant::now(), peer, pause);
             state.changes.remove(peer);
         });
     }

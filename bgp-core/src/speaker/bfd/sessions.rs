@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::ports::Sender;
 use crate::PeerId;
@@ -63,10 +63,20 @@ impl Sessions {
         self.0.insert(discriminator.get(), running);
     }
 
-    pub(super) fn stop(&mut self, now: Instant, peer: &PeerId) {
+    pub(super) fn resume(&mut self, now: Instant, peer: &PeerId) {
+        if let Some(running) = self.of(peer) {
+            running.session.resume(now);
+        }
+    }
+
+    /// With `pause` the peer is asked to stay up for that long.
+    pub(super) fn stop(&mut self, now: Instant, peer: &PeerId, pause: Option<Duration>) {
         if let Some(running) = self.of(peer) {
             running.peer = None;
-            running.session.shut_down(now);
+            match pause {
+                Some(time) => running.session.pause(now, time),
+                None => running.session.shut_down(now),
+            }
             // At once, so that it is ahead of whatever the speaker does next.
             running.transmit(now);
         }
@@ -88,20 +98,23 @@ impl Sessions {
         let Ok(packet) = Packet::decode(bytes) else {
             return;
         };
-        let running = match packet.your_discriminator {
-            0 => self
-                .0
-                .values_mut()
-                .find(|running| running.expects(multihop, from)),
-            // RFC 5880 §6.3: once the peer knows our discriminator, that alone finds the session.
-            discriminator => self.0.get_mut(&discriminator),
+        // RFC 5880 §6.3: once the peer knows our discriminator, that alone finds the session. Of
+        // those found by their path, only one that is being resumed takes an unknown discriminator.
+        let named = Some(packet.your_discriminator).filter(|named| self.0.contains_key(named));
+        let on_path = || {
+            self.0
+                .iter()
+                .find(|(_, running)| running.expects(multihop, from))
+                .map(|(&key, _)| key)
         };
-        if let Some(Running { path, session, .. }) = running
-            && path.multihop == multihop
-            && from.ttl >= path.min_ttl
-        {
-            session.handle_packet(now, &packet);
+        let Some(mut running) = named.or_else(on_path).and_then(|key| self.0.remove(&key)) else {
+            return;
+        };
+        if running.path.multihop == multihop && from.ttl >= running.path.min_ttl {
+            running.session.handle_packet(now, &packet);
         }
+        self.0
+            .insert(running.session.discriminator().get(), running);
     }
 
     /// Runs the timers, sends what is due, and returns when to come back.
