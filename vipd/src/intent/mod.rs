@@ -59,6 +59,8 @@ use crate::{
 pub struct Intent {
     settings: Arc<Settings>,
     vips: BTreeMap<Name, VipState>,
+    /// When to look at a VIP again.
+    alarms: BTreeSet<(Instant, Name)>,
     verdicts: Verdicts,
     resolved: Resolved,
     drains: Drains,
@@ -95,6 +97,7 @@ impl Intent {
         let mut intent = Self {
             settings: settings.clone(),
             vips: BTreeMap::new(),
+            alarms: BTreeSet::new(),
             verdicts: Verdicts::default(),
             resolved: Resolved::new(),
             stopping: false,
@@ -224,9 +227,9 @@ impl Intent {
     pub fn handle_timeout(&mut self, now: Instant) {
         self.expire_leases(now);
         self.move_gate(now);
-        let is_due = |vip: &VipState| vip.deadline.is_some_and(|deadline| deadline <= now);
-        let due = self.vips.iter().filter(|(_, vip)| is_due(vip));
-        for name in Vec::from_iter(due.map(|(name, _)| name.clone())) {
+        while self.alarms.first().is_some_and(|&(at, _)| at <= now)
+            && let Some((_, name)) = self.alarms.pop_first()
+        {
             self.reconcile(now, &name);
         }
     }
@@ -236,8 +239,11 @@ impl Intent {
             Gate::Draining { until } => Some(until),
             Gate::Open | Gate::Closed => None,
         };
-        let vips = self.vips.values().filter_map(|vip| vip.deadline);
-        vips.chain(gate).chain(self.claims.next_expiry()).min()
+        let alarm = self.alarms.first().map(|&(at, _)| at);
+        [alarm, gate, self.claims.next_expiry()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn take_actions(&mut self) -> Vec<Action> {
@@ -387,7 +393,12 @@ impl Intent {
             stopping: self.stopping,
             revision: self.revision,
         };
+        if let Some(at) = vip.deadline {
+            self.alarms.remove(&(at, name.clone()));
+        }
         vip.reconcile(&context, &mut self.actions);
+        self.alarms
+            .extend(vip.deadline.map(|at| (at, name.clone())));
         if vip.is_retired() && vip.phase == Phase::Off {
             self.vips.remove(name);
             self.actions.push(Action::RemoveFromHost(name.clone()));
