@@ -35,6 +35,14 @@ pub struct Balance {
 }
 
 impl Balance {
+    /// Whether some backend is of this family, or may resolve to it.
+    pub fn may_serve(&self, ipv4: bool) -> bool {
+        self.backends.iter().any(|backend| match backend.host {
+            BackendHost::Address(address) => address.is_ipv4() == ipv4,
+            BackendHost::Name(_) => true,
+        })
+    }
+
     /// The probes that the backend at `address` must pass.
     pub fn probes_for(&self, address: SocketAddr) -> Vec<Probe> {
         match &self.probes {
@@ -152,17 +160,6 @@ fn check_backends(balance: &Balance, vip: &[IpNet]) -> Result<(), String> {
         }
         if !vip_has(address.is_ipv4()) {
             return Err(format!("the VIP has no address of the family of {address}"));
-        }
-    }
-    for (ipv4, family) in [(true, "IPv4"), (false, "IPv6")] {
-        let may_serve = |backend: &Backend| match backend.host {
-            BackendHost::Address(address) => address.is_ipv4() == ipv4,
-            BackendHost::Name(_) => true,
-        };
-        if vip_has(ipv4) && !backends.iter().any(may_serve) {
-            return Err(format!(
-                "the VIP has an {family} address but no {family} backend, and the kernel cannot translate between families"
-            ));
         }
     }
     Ok(())

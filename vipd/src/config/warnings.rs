@@ -47,6 +47,14 @@ impl Config {
             ));
         }
         for balance in &vip.balances {
+            for ipv4 in vip.families().filter(|&ipv4| !balance.may_serve(ipv4)) {
+                let family = if ipv4 { "IPv4" } else { "IPv6" };
+                warnings.push(format!(
+                    "port {} of VIP {name} has no {family} backend, so its {family} clients are not balanced: \
+                     this node serves them itself",
+                    balance.port
+                ));
+            }
             if balance.protocol != Protocol::Tcp && balance.probes.is_none() {
                 warnings.push(format!(
                     "the backends of VIP {name}, port {}, are checked by a TCP connect, which they may not \

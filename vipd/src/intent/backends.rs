@@ -86,6 +86,15 @@ impl Pool {
         }
     }
 
+    /// A family that has no backend while the other has is left to the node itself.
+    pub(super) fn balances(&self, ipv4: bool) -> bool {
+        self.members.is_empty()
+            || self
+                .members
+                .iter()
+                .any(|member| member.address.is_ipv4() == ipv4)
+    }
+
     /// Whether clients of this family can be served; `None` if that is not known yet.
     pub(super) fn serves(&self, ipv4: bool) -> Option<bool> {
         let mut members =

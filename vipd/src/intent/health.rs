@@ -45,10 +45,12 @@ impl Findings {
     fn judge_pools(&mut self, vip: &Vip, pools: &[Pool]) {
         let mut unserved = Vec::new();
         let mut may_serve = false;
-        for (pool, ipv4) in pools
-            .iter()
-            .flat_map(|pool| vip.families().map(move |ipv4| (pool, ipv4)))
-        {
+        let families = |pool| {
+            vip.families()
+                .filter(move |&ipv4| Pool::balances(pool, ipv4))
+                .map(move |ipv4| (pool, ipv4))
+        };
+        for (pool, ipv4) in pools.iter().flat_map(families) {
             let family = if ipv4 { "IPv4" } else { "IPv6" };
             let serves = pool.serves(ipv4);
             may_serve |= serves != Some(false);

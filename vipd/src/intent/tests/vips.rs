@@ -279,3 +279,15 @@ fn a_backend_follows_its_name_and_outlives_a_dns_outage() {
     assert_eq!(look_up(Ok(&["192.0.2.12"])), up("192.0.2.12:81"));
     assert_eq!(world.changes.len(), 1, "announced once, and never changed");
 }
+
+#[test]
+fn a_family_without_backends_does_not_count_against_the_vip() {
+    let config = balanced(r#"["192.0.2.11"]"#).replace(
+        &format!("\"{VIP}\""),
+        &format!("[\"{VIP}\", \"2001:db8::1\"]"),
+    );
+    assert!(settings(&config).config.warnings()[0].contains("no IPv6 backend"));
+    let mut world = healthy(&config);
+    assert_eq!(world.prepend("2001:db8::1"), Some(0));
+    assert!(world.verdict("", false).routes.is_empty());
+}
