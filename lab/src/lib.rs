@@ -27,8 +27,8 @@
 
 #![warn(missing_docs)]
 
-mod fabric;
 pub mod cloud;
+mod fabric;
 mod host;
 mod kube;
 mod lab;

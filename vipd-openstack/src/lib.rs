@@ -7,7 +7,7 @@ mod check;
 pub mod cli;
 pub mod cloud;
 pub mod config;
+mod leader;
 mod monitoring;
 mod run;
-mod leader;
 pub mod services;

@@ -25,6 +25,7 @@ against!([bird, frr]:
     stop_withdraws_before_the_network_goes,
     stale_routes_await_the_first_verdict,
     stale_routes_await_the_owner_of_a_lease,
+    a_vip_that_is_down_does_not_await_the_owner_of_a_lease,
     rolling_restart_resets_no_connection,
 );
 
@@ -200,6 +201,18 @@ fn helper_open() -> Open {
     open.parameters
         .push(vec![Capability(GRACEFUL_RESTART, vec![0, 0])]);
     open
+}
+
+fn a_vip_that_is_down_does_not_await_the_owner_of_a_lease(kind: Kind) {
+    let mut node = Serving::start(kind, GRACEFUL);
+    node.vipd
+        .ctl(&format!("announce --owner lessee --ttl 300s {LEASED}"));
+    node.await_settled(&[VIP_V4, VIP_V6, LEASED]);
+
+    node.service.set(Mood::Stuck);
+    node.crash_and_return();
+    node.service.set(Mood::Sick);
+    node.router.await_table(&[LEASED]);
 }
 
 /// A healthy node whose VIPs are on its loopback and in the router's kernel.

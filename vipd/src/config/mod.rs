@@ -125,6 +125,9 @@ impl Config {
         config
             .check_router_id()
             .map_err(|problem| top.error("router-id", problem))?;
+        config
+            .check_members()
+            .map_err(|problem| top.error("handoff", problem))?;
         Ok(config)
     }
 
@@ -154,6 +157,16 @@ impl Config {
                 );
                 Err(tables[second as usize].error("addresses", problem))
             }
+            None => Ok(()),
+        }
+    }
+
+    fn check_members(&self) -> Result<(), String> {
+        let mut members = self.host.handoff.iter().flat_map(|all| &all.members);
+        match members.find(|&&member| self.vip_of(member.into()).is_some()) {
+            Some(member) => Err(format!(
+                "{member} is a VIP, which all nodes share, and a member is one node's own address"
+            )),
             None => Ok(()),
         }
     }

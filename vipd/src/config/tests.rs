@@ -139,6 +139,10 @@ fn what_all_nodes_share_cannot_be_one_nodes_own() {
         "vipd.toml:1: router-id: 192.0.2.9 is a VIP",
     );
     refuses(
+        &format!("handoff.members = ['192.0.2.9']\n{PEER}{vip}"),
+        "vipd.toml:1: handoff: 192.0.2.9 is a VIP",
+    );
+    refuses(
         &format!("{PEER}source = \"192.0.2.9\"\n{vip}"),
         "vipd.toml:8: vip.addresses: 192.0.2.9/32 holds the source",
     );
@@ -276,4 +280,11 @@ fn an_endless_file_is_refused_at_the_limit() {
         .unwrap_err()
         .to_string();
     assert!(error.contains("larger than the limit of 16 MiB"), "{error}");
+}
+
+#[test]
+fn a_probe_of_the_vip_itself_gets_a_warning() {
+    let vip = with_vip("addresses = '198.51.100.1'\nprobe = [{ tcp = '198.51.100.1:80' }]");
+    let warnings = Config::from_text(&vip).unwrap().warnings();
+    assert!(warnings[0].contains("goes to the VIP itself"));
 }

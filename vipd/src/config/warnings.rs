@@ -1,5 +1,7 @@
 //! What is allowed in a config, but probably not meant.
 
+use std::net::IpAddr;
+
 use super::{
     Config,
     vip::{Vip, WhenDown},
@@ -38,6 +40,14 @@ impl Config {
             warnings.push(format!(
                 "VIP {name} is a last resort with neither [[vip.balance]] nor [handoff]: while it is down \
                  here, this node's own clients cannot reach it on another node"
+            ));
+        }
+        let is_own = |ip: &IpAddr| vip.addresses.iter().any(|prefix| prefix.contains(ip));
+        let mut probed = vip.probes.iter().filter_map(|probe| probe.probe.address());
+        if let Some(address) = probed.find(is_own).filter(|_| self.host.manage) {
+            warnings.push(format!(
+                "a probe of VIP {name} goes to the VIP itself, {address}, which this node gets only \
+                 once the probe passes: probe 127.0.0.1 or the node's own address"
             ));
         }
         let can_worsen = !vip.probes.is_empty() || !vip.balances.is_empty();

@@ -1,11 +1,13 @@
-//! What one program passes to the next at `vipctl restart`, beyond the state file: leases and
-//! pushed verdicts. It travels in memory, as standard input, so it never outlives the process.
+//! What one program passes to the next at `vipctl restart`, beyond the state file: leases,
+//! pushed verdicts and lookups. It travels in memory, as standard input, so it never outlives the
+//! process.
 
 use std::{
     collections::BTreeMap,
     env,
     fs::File,
     io::{self, Seek, Write},
+    net::IpAddr,
     os::unix::process::CommandExt,
     path::Path,
     process::Command,
@@ -26,9 +28,12 @@ const MARK: &str = "VIPD_RESTARTED";
 
 /// The next release reads this, so fields may be added, with defaults, but not changed.
 #[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Handover {
     leases: Vec<Lease>,
     verdicts: Vec<Verdict>,
+    /// So that a restart during an outage of DNS keeps the backends.
+    lookups: BTreeMap<String, Vec<IpAddr>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -93,13 +98,21 @@ impl Handover {
             message: push.message.clone(),
             left: push.expires.saturating_duration_since(now),
         });
+        let lookups = node.intent.lookups();
         Self {
+            lookups: (lookups.map(|(name, found)| (name.clone(), found.clone()))).collect(),
             leases: leases.collect(),
             verdicts: verdicts.collect(),
         }
     }
 
     pub(super) fn restore(self, node: &mut Node, now: Instant) {
+        let names = node.intent.backend_names();
+        for (name, found) in self.lookups {
+            if names.contains(&name) {
+                node.intent.handle_lookup(now, name, Ok(found));
+            }
+        }
         for Lease {
             id,
             owner,

@@ -9,17 +9,18 @@ use std::{
 };
 
 use bgp_core::{Speaker, SpeakerConfig};
+use futures_util::FutureExt;
 use tokio::{
     runtime,
     signal::unix::{Signal, SignalKind, signal},
     sync::{Notify, mpsc, watch},
-    time::timeout,
+    time::{sleep, timeout},
 };
 
 use super::{
     Daemon, Ending, Parts, chores,
     handover::Handover,
-    node::{self, Outputs},
+    node::{self, Node, Outputs},
     peers::Peers,
     reload::fit_to_node,
     systemd,
@@ -29,7 +30,7 @@ use crate::{
     config::{Config, table::ConfigError},
     events::{Event, EventBus},
     host::Host,
-    intent::{Batch, Intent},
+    intent::{Batch, Intent, VipState},
     logging::{Format, Level, Log, LogConfig},
     refusal::Refusal,
     settings::Settings,
@@ -135,7 +136,11 @@ async fn serve(
             })),
         }
     }
-    let is_restart = *daemon.ending.borrow() == Some(Ending::Restart);
+    let mut is_restart = *daemon.ending.borrow() == Some(Ending::Restart);
+    if is_restart {
+        come_to_rest(&daemon).await;
+        is_restart = !signals.has_stop();
+    }
     let handover = if is_restart {
         suspend(&daemon).await.map(Some)
     } else {
@@ -144,7 +149,7 @@ async fn serve(
     daemon.events.end_watches();
     let _ = timeout(FAREWELL_TIME_LIMIT, serving.finish()).await;
     // The next program would never hear of a signal that came meanwhile.
-    if is_restart && futures_util::FutureExt::now_or_never(signals.terminate.recv()).is_some() {
+    if is_restart && signals.has_stop() {
         return Ok(None);
     }
     handover.map_err(failure)
@@ -281,6 +286,12 @@ async fn stop(daemon: &Daemon) -> Result<(), Refusal> {
     daemon.call(|node, now| node.intent.stop(now)).await?;
     daemon.speaker.shutdown("vipd is stopping").await?;
     if let Some(host) = &daemon.host {
+        // Even an address with no connection waits for the packets that are on their way.
+        let in_flight = sleep(daemon.settings().config.host.release_delay);
+        let lingers = |node: &mut Node, _| node.intent.vips().any(VipState::lingers);
+        if daemon.call(lingers).await? {
+            in_flight.await;
+        }
         daemon.until(Intent::has_released_all).await?;
         let _ = timeout(STEP_TIME_LIMIT, host.settle()).await;
         let _ = timeout(STEP_TIME_LIMIT, host.stop()).await;
@@ -299,14 +310,19 @@ async fn stop(daemon: &Daemon) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// Leaves the routers and the host as they are.
-async fn suspend(daemon: &Daemon) -> Result<Handover, Refusal> {
+/// The slow part of a restart. A stop can still follow it.
+async fn come_to_rest(daemon: &Daemon) {
     systemd::reloading();
     daemon.events.publish(Event::node("restarting", ""));
     let _changes_are_over = timeout(STEP_TIME_LIMIT, daemon.store.lock()).await;
     if let Some(host) = &daemon.host {
         let _ = timeout(STEP_TIME_LIMIT, host.suspend()).await;
     }
+}
+
+/// Leaves the routers and the host as they are.
+async fn suspend(daemon: &Daemon) -> Result<Handover, Refusal> {
+    let _no_more_changes = timeout(STEP_TIME_LIMIT, daemon.store.lock()).await;
     daemon.speaker.suspend().await?;
     daemon.call(|node, now| Handover::collect(node, now)).await
 }
@@ -324,6 +340,11 @@ impl Signals {
             interrupt: signal(SignalKind::interrupt())?,
             hangup: signal(SignalKind::hangup())?,
         })
+    }
+
+    fn has_stop(&mut self) -> bool {
+        let has_come = |signal: &mut Signal| signal.recv().now_or_never().is_some();
+        has_come(&mut self.terminate) || has_come(&mut self.interrupt)
     }
 }
 

@@ -4,7 +4,7 @@ use std::{path::Path, process::Stdio, sync::Arc, time::Duration};
 
 use tokio::process::Command;
 
-use super::{Daemon, Ending, systemd};
+use super::{Daemon, Ending, Node, systemd};
 use crate::{
     config::{Config, table::ConfigError},
     events::Event,
@@ -75,7 +75,7 @@ impl Daemon {
                 "{key} cannot change while vipd runs: put it back, or use `vipctl restart`"
             )));
         }
-        let store = self.store.lock().await;
+        let mut store = self.store.lock().await;
         peers
             .apply(&settings, &gateways, &store.state().disabled_peers)
             .await
@@ -90,8 +90,16 @@ impl Daemon {
             host.set_config(&settings.config.host);
         }
         let for_intent = settings.clone();
-        self.call(|node, now| node.intent.reconfigure(now, for_intent))
-            .await?;
+        let reconfigure = |node: &mut Node, now| {
+            node.intent.reconfigure(now, for_intent);
+            node.intent.drains().clone()
+        };
+        // A drain follows its VIP to a new name.
+        let drains = self.call(reconfigure).await?;
+        let saved = store.save_done(|state| state.drains = drains).await;
+        if saved.is_err() {
+            self.save_failed.notify_one();
+        }
         self.log
             .set_level(self.options.log_level.unwrap_or(settings.config.log.level));
         self.settings.send_replace(settings.clone());
@@ -137,6 +145,16 @@ impl Daemon {
                     "did not check the config within {CHECK_TIME_LIMIT:?}"
                 )));
             }
+        }
+        // A file that only the new program can read is taken on trust.
+        if let (Some(_), Ok((settings, _))) = (&self.host, self.read_settings().await)
+            && settings.config.api.socket != self.settings().config.api.socket
+        {
+            return Err(Refusal::Conflict(
+                "not restarting, because api.socket has changed, and vipd marks its addresses and \
+                 rules by it: put it back, or drain vipd, stop it and start it"
+                    .to_owned(),
+            ));
         }
         let peers = self.speaker.peers().await;
         let unprotected = peers

@@ -129,6 +129,10 @@ impl Steering {
         failure.cloned().map_or(Ok(()), Err)
     }
 
+    pub(super) fn cannot_write(&self) -> bool {
+        self.write_error.is_some()
+    }
+
     pub(super) fn has_failures(&self) -> bool {
         self.findings.keys().any(|name| self.result(name).is_err())
     }
@@ -141,9 +145,9 @@ impl Steering {
     }
 
     pub(super) fn members(&self, vips: &Vips) -> Vec<Member> {
-        let is_serving = |vip: &Arc<HostVip>| vip.presence == Presence::Serve;
+        let is_serving = || vips.values().any(|vip| vip.wants_new_connections());
         self.handoff
-            .members(self.handoff.link().is_some() && vips.values().any(is_serving))
+            .members(self.handoff.link().is_some() && is_serving())
     }
 
     fn needs_repair(&self) -> bool {
@@ -158,8 +162,8 @@ impl Steering {
         self.is_node_changed |= self.write_error.is_some() || !self.warnings.is_empty();
         self.filters.observe(self.table.read_counters());
         let needs_forwarding = self.needs_forwarding();
-        if needs_forwarding && std::mem::take(&mut self.table.others_changed) {
-            self.filters.read_chains(self.table.name());
+        if needs_forwarding && self.table.others_changed {
+            self.table.others_changed = !self.filters.start_reading(self.table.name());
         }
 
         self.is_node_changed |=
@@ -191,6 +195,7 @@ impl Steering {
         self.write_error = self.table.write(ruleset).err();
         self.is_in_use = is_wanted || self.write_error.is_some();
         if self.write_error.is_some() {
+            self.check_at = Instant::now() + CHECKUP;
             return;
         }
         if is_node_changed {

@@ -18,7 +18,16 @@ pub struct HostVip {
     pub addresses: Arc<[IpNet]>,
     pub interface: Interface,
     pub presence: Presence,
+    /// If it is served all the same, then only as a last resort.
+    pub is_down: bool,
     pub ports: Vec<BalancedPort>,
+}
+
+impl HostVip {
+    /// If not, hand-off first offers them to the other members.
+    pub(super) fn wants_new_connections(&self) -> bool {
+        self.presence == Presence::Serve && !self.is_down
+    }
 }
 
 /// Ordered by the strength of the claim on an address.

@@ -26,6 +26,9 @@ use crate::{config::host::HostConfig, name::Name};
 /// After the kernel could not be read, or the daemon had no room for a report.
 const PAUSE: Duration = Duration::from_millis(20);
 
+/// An `nft` that took this long may take as long again, and addresses must outlast that.
+const HELD_UP: Duration = Duration::from_secs(1);
+
 const COUNT_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -129,16 +132,20 @@ impl Worker {
         self.waiters.append(&mut wishes.waiters);
     }
 
-    /// Leaves the VIPs that linger, and the rules of those that still balance a connection.
+    /// Leaves the VIPs that linger for a connection, and the rules of those that still balance one.
     fn wind_down(&mut self) {
         self.is_stopping = true;
-        let is_balanced = self.vips.values().any(|vip| !vip.ports.is_empty());
-        let connections = is_balanced.then(Connections::read).and_then(Result::ok);
+        let has_handoff = self.config.handoff.is_some();
+        let has_rules = has_handoff || self.vips.values().any(|vip| !vip.ports.is_empty());
+        let connections = has_rules.then(Connections::read).and_then(Result::ok);
+        let view = &self.kernel.view;
+        let stays = |vip: &HostVip| {
+            vip.presence == Presence::Linger
+                && vip.addresses.iter().any(|&net| view.has(net))
+                && (connections.as_ref()).is_none_or(|all| all.open(vip, view, has_handoff) > 0)
+        };
         let mut leaving = self.vips.clone();
-        leaving.retain(|_, vip| {
-            vip.presence != Presence::Linger
-                || !vip.addresses.iter().any(|&net| self.kernel.view.has(net))
-        });
+        leaving.retain(|_, vip| !stays(vip));
         if leaving.len() == self.vips.len() {
             self.config.handoff = None;
             self.config.source_rule = false;
@@ -190,6 +197,10 @@ impl Worker {
         if self.is_swept {
             self.steering
                 .work(&mut self.kernel, &self.config, &self.vips, now);
+            self.addresses.set_has_rules(!self.steering.cannot_write());
+            if now.elapsed() > HELD_UP {
+                self.addresses.catch_up(&mut self.kernel, Instant::now())?;
+            }
         }
         self.addresses.work(&mut self.kernel, now)?;
         self.notice()?;

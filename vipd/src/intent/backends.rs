@@ -77,13 +77,22 @@ impl Pool {
             Some(Err(error)) => Some((name.clone(), Some(error.clone()))),
             None => Some((name.clone(), None)),
         });
-        Self {
+        let mut pool = Self {
             protocol: balance.protocol,
             port: balance.port,
             method: balance.method,
             members: members.collect(),
             unresolved: unresolved.collect(),
+        };
+        if pool.members.is_empty() && pool.awaits_a_lookup() {
+            // A reload has named other backends. The choice is between the old ones and none.
+            pool.members = before.map(|old| old.members.clone()).unwrap_or_default();
         }
+        pool
+    }
+
+    fn awaits_a_lookup(&self) -> bool {
+        self.unresolved.iter().any(|(_, error)| error.is_none())
     }
 
     /// A family that has no backend while the other has is left to the node itself.
@@ -102,8 +111,7 @@ impl Pool {
         if members.clone().any(|member| member.health == Some(Ok(()))) {
             return Some(true);
         }
-        let is_pending = members.any(|member| member.health.is_none())
-            || self.unresolved.iter().any(|(_, error)| error.is_none());
+        let is_pending = members.any(|member| member.health.is_none()) || self.awaits_a_lookup();
         (!is_pending).then_some(false)
     }
 

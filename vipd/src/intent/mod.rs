@@ -171,6 +171,9 @@ impl Intent {
                 && let Some(state) = self.vips.remove(&old.name)
             {
                 self.vips.insert(new.name.clone(), state);
+                if self.drains.vips.remove(&old.name) {
+                    self.drains.vips.insert(new.name.clone());
+                }
                 renamed.push(old.name.clone());
             }
         }
@@ -319,6 +322,11 @@ impl Intent {
             .iter()
             .flat_map(|vip| &vip.balances);
         balances.flat_map(backends::names).cloned().collect()
+    }
+
+    /// What the backends' names last led to.
+    pub fn lookups(&self) -> impl Iterator<Item = (&String, &Vec<IpAddr>)> {
+        (self.resolved.iter()).filter_map(|(name, result)| Some((name, result.as_ref().ok()?)))
     }
 
     pub fn settings(&self) -> &Arc<Settings> {

@@ -13,7 +13,7 @@ use crate::{
 pub(super) struct Placement {
     wish: Option<HostVip>,
     /// The first revision with the addresses and presence of `wish`. Later ones differ only in
-    /// their backends, so the answer to any of them will do.
+    /// health and backends, so the answer to any of them will do.
     asked_at: u64,
     confirmed: Option<Arc<[IpNet]>>,
     error: Option<String>,
@@ -27,7 +27,7 @@ impl Placement {
                 == (wish.presence, &wish.interface, &wish.addresses)
         });
         match same_place {
-            Some(old) if old.ports == wish.ports => return None,
+            Some(old) if (old.is_down, &old.ports) == (wish.is_down, &wish.ports) => return None,
             Some(_) => {}
             None => self.asked_at = wish.revision,
         }

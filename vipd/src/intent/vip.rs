@@ -1,6 +1,7 @@
 //! One VIP: its health, its phase, and what the speaker and the host have been told.
 
 use std::{
+    mem,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -38,6 +39,8 @@ pub struct VipState {
     findings: Vec<String>,
     flaps: Flaps,
     offer: Option<Offer>,
+    /// Peers may have its route from before a restart, and have not been told otherwise.
+    may_be_stale: bool,
     /// Addresses that a reload took away, and until when they stay on the host.
     leaving: Option<(Vec<IpNet>, Instant)>,
     stopping: bool,
@@ -81,6 +84,7 @@ impl VipState {
             findings: Vec::new(),
             flaps: Flaps::default(),
             offer: None,
+            may_be_stale: true,
             leaving: None,
             stopping: false,
             deadline: None,
@@ -97,6 +101,14 @@ impl VipState {
         self.advance(context);
         // The route goes first, so that a withdrawal never waits for the host.
         self.offer(self.wanted_offer(context.settings), actions);
+        if self.is_decided()
+            && mem::take(&mut self.may_be_stale)
+            && self.offer.is_none()
+            && context.settings.restarts_gracefully()
+        {
+            // The address is about to go, so the route cannot wait for End-of-RIB to remove it.
+            actions.push(Action::Withdraw(self.config.addresses.clone()));
+        }
         if context.settings.config.host.manage {
             let wish = self.placement.ask(self.wish(context));
             actions.extend(wish.map(|wish| Action::SetOnHost(self.config.name.clone(), wish)));
@@ -239,6 +251,7 @@ impl VipState {
                 .unwrap_or(default_interface)
                 .clone(),
             presence: self.phase.presence(),
+            is_down: self.health == Some(Health::Down),
             ports: self.pools.iter().map(Pool::for_host).collect(),
         }
     }

@@ -88,7 +88,15 @@ impl Probes {
     fn start(&mut self, probe: Probe) {
         let shared = Arc::new(Shared::default());
         let reporter = Reporter::new(probe.clone(), self.reports.clone());
-        let inbox = (probe.push_name()).map(|_| Inbox::new(probe.timing(), shared.clone()));
+        let inbox = probe.push_name().map(|name| {
+            let inbox = Inbox::new(probe.timing(), shared.clone());
+            // A reload that changes the timing must not lose a verdict that still holds.
+            let namesakes = (self.running.iter()).filter(|(old, _)| old.push_name() == Some(name));
+            if let Some(earlier) = namesakes.filter_map(|(_, old)| old.inbox.as_ref()).next() {
+                inbox.inherit(earlier);
+            }
+            inbox
+        });
         let task = match &inbox {
             Some(inbox) => tokio::spawn(inbox.clone().relay(reporter)),
             None => runner::spawn(&probe, self.serial, shared.clone(), reporter),

@@ -3,7 +3,7 @@
 use std::{
     fmt,
     hash::{DefaultHasher, Hash, Hasher},
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     sync::Arc,
     time::Duration,
 };
@@ -65,6 +65,11 @@ impl Probe {
             Check::Push(name) => Some(name),
             _ => None,
         }
+    }
+
+    /// Where it connects to, if that is known without a lookup.
+    pub fn address(&self) -> Option<IpAddr> {
+        self.0.check.target()?.address()
     }
 
     pub(crate) fn check(&self) -> &Check {

@@ -62,6 +62,14 @@ impl Target {
         }
     }
 
+    pub(super) fn address(&self) -> Option<IpAddr> {
+        match (self.pinned, &self.host) {
+            (Some(pinned), _) => Some(pinned.ip()),
+            (None, Host::Address(address)) => Some(*address),
+            (None, _) => None,
+        }
+    }
+
     /// The host, and the port unless it goes without saying (RFC 3986 §3.2).
     pub(super) fn authority(&self) -> String {
         let host = match &self.host {

@@ -99,6 +99,10 @@ async fn a_reload_keeps_the_verdicts() {
     );
     node.ctl("reload").await.ok();
     router.expect_route(|route| route.med == Some(9)).await;
+
+    node.configure(&(router.as_peer("tor") + &config + "\nfall = 2"));
+    node.ctl("reload").await.ok();
+    node.expect("vips", "/0/probes/0/state", "passing").await;
 }
 
 #[tokio::test]

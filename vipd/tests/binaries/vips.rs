@@ -168,3 +168,18 @@ async fn a_vips_drain_is_its_own_and_survives_a_crash() {
     node.ctl("undrain web").await.ok();
     router.expect(&[API, WEB]).await;
 }
+
+#[tokio::test]
+async fn a_drain_follows_its_vip_to_a_new_name() {
+    let (mut node, router) = Node::with_router(&format!("{API_VIP}{WEB_VIP}")).await;
+    node.ctl("drain web --wait").await.ok();
+    let renamed = WEB_VIP.replace("web", "ingress");
+    node.configure(&format!("{}{API_VIP}{renamed}", router.as_peer("tor")));
+    node.ctl("reload").await.ok();
+    node.expect_settled(&router, &[API]).await;
+
+    node.crash(&router).await;
+    node.expect_settled(&router, &[API]).await;
+    node.ctl("undrain ingress").await.ok();
+    router.expect(&[API, WEB]).await;
+}

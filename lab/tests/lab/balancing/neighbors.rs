@@ -103,6 +103,13 @@ fn without_nft_the_vip_waits_and_vipd_names_the_package() {
     let mut vipd = Vipd::start(&site.node, &config(&balance("", &["a"])));
     await_warning(&mut vipd, &["install the nftables package"]);
     assert_held_back(&site, &vipd, "nftables package");
+    // With the address and no rules, the node's own clients would reach no backend.
+    assert!(
+        !site
+            .node
+            .run("ip address show dev lo")
+            .contains(&vips()[0].ip().to_string())
+    );
 
     site.node.run("umount /usr/sbin");
     await_mended(&site, &vipd);

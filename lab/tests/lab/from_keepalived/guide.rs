@@ -158,25 +158,12 @@ fn move_back(site: &Site, mut vipds: Vec<Vipd>) -> [OldPair; 3] {
 
     while let Some(mut vipd) = vipds.pop() {
         let node = &site.nodes[vipds.len()];
-        vipd.ctl("drain");
+        vipd.ctl("drain --wait");
         site.await_paths(API_VIP, &NODES[..vipds.len()]);
         assert!(vipd.terminate().success());
-        for table in node
-            .run("nft list tables")
-            .lines()
-            .filter(|t| t.contains("vipd_"))
-        {
-            node.run(&format!("nft delete {table}"));
-        }
-        let links = node.run("ip -brief link show type vxlan");
-        for name in links
-            .split_whitespace()
-            .filter(|word| word.starts_with("vipdx-"))
-        {
-            node.run(&format!("ip link del {name}"));
-        }
-        // It is gone already if no connection was left.
-        let _ = node.try_run(&format!("ip address del {API_VIP}/32 dev lo"));
+        assert!(!node.run("ip link").contains("vipd"));
+        let route = node.run(&format!("ip route get {API_VIP}"));
+        assert_eq!(route.starts_with("local"), vipds.is_empty(), "{route}");
         assert_served(site);
     }
     (site.neighbour).run(&format!("ip route del {API_VIP}"));

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::net::UdpSocket;
 
-use lab::{eventually, eventually_eq};
+use lab::{Host, Vipd, eventually, eventually_eq};
 
 use super::site::{OVER_IPV4, OVER_IPV6, Site, VIP, await_alive};
 use crate::echo::{Client, PORT, Server, assert_all_work, exchange, open_many};
@@ -171,4 +171,56 @@ fn a_port_that_is_taken_is_named_and_the_vip_is_still_served() {
     site.await_paths(&[0]);
     drop(squatter);
     await_alive(&vipd, 1);
+}
+
+const READY: &str = "[[vip.probe]]\npush = 'ready'\ntimeout = '10m'";
+
+/// Starts all three with a probe that passes until [`set_ready`] says otherwise.
+fn ready_cluster(site: &Site, vip_keys: &str) -> [Vipd; 3] {
+    let rest = format!("{vip_keys}\n{READY}\n{OVER_IPV4}");
+    let vipds = [0, 1, 2].map(|node| site.vipd(node, &rest));
+    vipds.iter().for_each(|vipd| set_ready(vipd, "up"));
+    site.await_paths(&[0, 1, 2]);
+    vipds.iter().for_each(|vipd| await_alive(vipd, 3));
+    vipds
+}
+
+fn set_ready(vipd: &Vipd, verdict: &str) {
+    vipd.ctl(&format!("verdict ready {verdict} --ttl 1h"));
+}
+
+#[track_caller]
+fn await_own_clients_leave(node: &Host) {
+    let servers = || VIP.map(|vip| Client::open(node, vip).server);
+    eventually("other members serve them", servers, |servers| {
+        servers.iter().all(|server| server != node.name())
+    });
+}
+
+#[test]
+fn a_service_that_is_shutting_down_keeps_its_connections_and_gets_no_new_ones() {
+    let site = Site::new();
+    let _servers = site.servers();
+    let vipds = ready_cluster(&site, "");
+    let mut clients = open_many(&site.client, &VIP, 30);
+    clients.extend(open_many(&site.nodes[0], &VIP, 2));
+
+    set_ready(&vipds[0], "down");
+    site.await_paths(&[1, 2]);
+    await_own_clients_leave(&site.nodes[0]);
+    assert_all_work(&mut clients);
+}
+
+#[test]
+fn a_last_resort_serves_its_own_clients_only_when_no_member_is_healthy() {
+    let site = Site::new();
+    let _servers = site.servers();
+    let vipds = ready_cluster(&site, "when-down = 'last-resort'");
+    set_ready(&vipds[0], "down");
+    await_own_clients_leave(&site.nodes[0]);
+
+    vipds.iter().for_each(|vipd| set_ready(vipd, "down"));
+    let servers = || VIP.map(|vip| Client::open(&site.nodes[0], vip).server);
+    eventually_eq("who serves them", servers, ["node0"; 2]);
+    assert_all_work(&mut open_many(&site.client, &VIP, 5));
 }

@@ -68,13 +68,11 @@ fn a_stop_leaves_nothing_unless_connections_linger() {
     let before = network_state(&rack.node);
     let _server = Server::bound(&rack.node, "::", 7001);
     let mut vipd = serve(&rack, &config("", LOCAL));
-    vipd.ctl("drain");
-    super::await_vips_on(&rack.node, "lo", 0);
     assert!(vipd.terminate().success());
     assert_eq!(network_state(&rack.node), before);
 
     let mut vipd = Vipd::start(&rack.node, &config("linger = '1h'", LOCAL));
-    vipd.ctl("undrain");
+    super::await_vips_on(&rack.node, "lo", 2);
     await_routed(&rack, &VIPS, true);
     let mut clients = open_many(&rack.node, &VIP, 1);
     assert!(vipd.terminate().success());
@@ -159,4 +157,37 @@ fn a_missing_nft_is_named_and_only_balancing_needs_it() {
     rack.node.run("umount /usr/sbin");
     await_routed(&rack, &VIPS, true);
     assert_all_work(&mut open_many(&rack.tor, &VIP, 1));
+}
+
+#[test]
+fn an_nft_that_hangs_lets_no_address_expire() {
+    let (rack, _router) = routed_rack();
+    let node = &rack.node;
+    let _server = Server::bound(node, "::", 7001);
+    let vipd = serve(&rack, &config("", ""));
+    let mut monitor = node.monitor();
+
+    node.write("nft", "#!/bin/sh\nexec sleep 60\n");
+    node.run("chmod +x nft");
+    node.run("mount --bind nft /usr/sbin/nft");
+    let balanced = "[[vip]]\nname = 'web'\naddresses = '198.51.100.20'\n\
+                    balance = [{ port = 80, backends = '192.0.2.11:7001' }]";
+    vipd.rewrite_config(&config("", balanced));
+    vipd.ctl("reload");
+    await_warning(&vipd, "cannot run nft: timed out", true);
+    assert_eq!(monitor.deletions(&VIPS), [""; 0]);
+    assert!(!is_local(node, "198.51.100.20"));
+}
+
+#[test]
+fn a_restart_cannot_move_the_socket_by_which_rules_are_marked() {
+    let (rack, _router) = routed_rack();
+    let vipd = serve(&rack, &config("", ""));
+    let path = rack.node.path("vipd.toml");
+    let moved = std::fs::read_to_string(&path)
+        .unwrap()
+        .replace(".sock", ".moved");
+    std::fs::write(path, moved).unwrap();
+    let refusal = vipd.try_ctl("restart").into_result().unwrap_err();
+    assert!(refusal.contains("api.socket has changed"), "{refusal}");
 }

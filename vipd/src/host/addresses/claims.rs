@@ -44,6 +44,13 @@ impl Claims {
         self.by_prefix.keys().copied()
     }
 
+    pub(super) fn balanced_prefixes(&self) -> impl Iterator<Item = IpNet> {
+        let is_balanced = |vip: &Arc<HostVip>| !vip.ports.is_empty();
+        (self.by_prefix.iter())
+            .filter(move |(_, claims)| claims.iter().any(is_balanced))
+            .map(|(&prefix, _)| prefix)
+    }
+
     pub(super) fn has_ipv4(&self) -> bool {
         self.ipv4 > 0
     }

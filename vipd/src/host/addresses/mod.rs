@@ -48,6 +48,8 @@ pub(super) struct Addresses {
     claims: Claims,
     /// What nobody claims is kept until the daemon has named all its VIPs.
     unclaimed: Presence,
+    /// Without its rules, a balanced VIP's address would only trap the node's own clients.
+    has_rules: bool,
     /// For the node's own clients: IPv4, then IPv6.
     sources: [Option<IpAddr>; 2],
     on_interfaces: usize,
@@ -66,6 +68,7 @@ impl Addresses {
         Self {
             claims: Claims::default(),
             unclaimed: Presence::Adopt,
+            has_rules: false,
             sources: [None; 2],
             on_interfaces: 0,
             dirty: BTreeSet::new(),
@@ -97,6 +100,12 @@ impl Addresses {
         self.dirty.extend(held(view));
     }
 
+    pub(super) fn set_has_rules(&mut self, has_rules: bool) {
+        if std::mem::replace(&mut self.has_rules, has_rules) != has_rules {
+            self.dirty.extend(self.claims.balanced_prefixes());
+        }
+    }
+
     pub(super) fn notice(&mut self, changes: &Changes, view: &View) {
         self.dirty.extend(&changes.prefixes);
         let mut is_all_dirty = changes.everything;
@@ -125,6 +134,15 @@ impl Addresses {
         renew(kernel, &slice, LIFETIME, self.route_lifetime());
         self.converge(kernel, now);
         self.unfinished.retain(|_, deadline| *deadline > now);
+        Ok(())
+    }
+
+    /// Renews everything in one go, after the thread was held up.
+    pub(super) fn catch_up(&mut self, kernel: &mut Kernel, now: Instant) -> io::Result<()> {
+        self.keep_anchor(kernel, true)?;
+        self.start_renewal(&kernel.view, now);
+        let all = std::mem::take(&mut self.to_renew);
+        renew(kernel, &all, LIFETIME, self.route_lifetime());
         Ok(())
     }
 
@@ -280,6 +298,10 @@ impl Addresses {
         let Some(vip) = vip.filter(|vip| vip.presence == Presence::Serve) else {
             return Ok(want);
         };
+        if !self.has_rules && !vip.ports.is_empty() {
+            want.presence = Presence::Adopt;
+            return Ok(want);
+        }
         let has_room = vip.addresses.len() <= MAX_ON_INTERFACES
             && (self.on_interfaces < MAX_ON_INTERFACES || !have.links.is_empty());
         if is_host(net) && has_room {

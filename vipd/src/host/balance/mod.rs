@@ -84,6 +84,7 @@ mod tests {
             addresses: ["198.51.100.10/32".parse().unwrap()].into(),
             interface: Interface::loopback(),
             presence: Presence::Serve,
+            is_down: false,
             ports: vec![BalancedPort {
                 protocol,
                 port: 53,

@@ -1,6 +1,9 @@
 //! What on the node keeps a client from a backend, and what to do about it.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    thread::{self, JoinHandle},
+};
 
 use serde_json::{Value, json};
 
@@ -84,6 +87,7 @@ pub(in crate::host) fn examine(name: &Name, vip: &HostVip, node: &Node<'_>) -> F
 pub(in crate::host) struct Filters {
     /// The chains on the forward hook, and whether each looks as if it dropped our packets.
     chains: Vec<(String, bool)>,
+    reading: Option<JoinHandle<Vec<(String, bool)>>>,
     entered: u64,
     passed: u64,
     /// What became of the last connections, if there have been any since the chains changed.
@@ -91,25 +95,24 @@ pub(in crate::host) struct Filters {
 }
 
 impl Filters {
-    pub(in crate::host) fn read_chains(&mut self, own_table: &str) {
-        let mut listed = query::chains().unwrap_or_default();
-        listed.retain(|chain| chain.sees_forwarded_packets && chain.table != own_table);
-        let judge = |chain: query::ListedChain| {
-            let (family, table, name) = (chain.family.name(), chain.table, chain.name);
-            let chain = json!({"family": family, "table": table, "name": name});
-            let listing = program::run(vec![json!({"list": {"chain": chain}})]);
-            let listing = serde_json::from_str(&listing.unwrap_or_default());
-            let title = format!("chain {name} of table {family} {table}");
-            let drops = listing.is_ok_and(|listing| drops_the_rest(&listing));
-            (printable(&title).into_owned(), drops)
-        };
-        let chains = Vec::from_iter(listed.into_iter().map(judge));
-        if chains != self.chains {
-            (self.chains, self.is_blocked) = (chains, None);
+    /// Whether it has started. A run of `nft` for each chain is too slow for the host's thread.
+    pub(in crate::host) fn start_reading(&mut self, own_table: &str) -> bool {
+        if self.reading.is_some() {
+            return false;
         }
+        let own_table = own_table.to_owned();
+        let thread = thread::Builder::new().name("filters".to_owned());
+        self.reading = thread.spawn(move || read_chains(&own_table)).ok();
+        self.reading.is_some()
     }
 
     pub(in crate::host) fn observe(&mut self, counters: &BTreeMap<Key, u64>) {
+        if let Some(reading) = self.reading.take_if(|reading| reading.is_finished())
+            && let Ok(chains) = reading.join()
+            && chains != self.chains
+        {
+            (self.chains, self.is_blocked) = (chains, None);
+        }
         let read = |name: &str| counters.get(&(Family::Inet, name.to_owned())).copied();
         let (entered, passed) = (read(ENTERED).unwrap_or(0), read(PASSED).unwrap_or(0));
         if passed > self.passed {
@@ -138,6 +141,21 @@ impl Filters {
             }
         }
     }
+}
+
+fn read_chains(own_table: &str) -> Vec<(String, bool)> {
+    let mut listed = query::chains().unwrap_or_default();
+    listed.retain(|chain| chain.sees_forwarded_packets && chain.table != own_table);
+    let judge = |chain: query::ListedChain| {
+        let (family, table, name) = (chain.family.name(), chain.table, chain.name);
+        let chain = json!({"family": family, "table": table, "name": name});
+        let listing = program::run(vec![json!({"list": {"chain": chain}})]);
+        let listing = serde_json::from_str(&listing.unwrap_or_default());
+        let title = format!("chain {name} of table {family} {table}");
+        let drops = listing.is_ok_and(|listing| drops_the_rest(&listing));
+        (printable(&title).into_owned(), drops)
+    };
+    listed.into_iter().map(judge).collect()
 }
 
 /// Whether a listed chain ends by dropping everything, without first accepting all NAT.

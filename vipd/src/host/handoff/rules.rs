@@ -204,8 +204,8 @@ impl Builder<'_> {
             match vip.presence {
                 _ if prefixes.is_empty() => continue,
                 Presence::Adopt => self.out.adopt(self.family, &chain),
-                Presence::Serve => self.chain(&chain, vec![vec![goto("take")]]),
-                Presence::Linger | Presence::Absent => self.chain(&chain, Vec::new()),
+                _ if vip.wants_new_connections() => self.chain(&chain, vec![vec![goto("take")]]),
+                _ => self.chain(&chain, Vec::new()),
             }
             cases.extend(prefixes.into_iter().map(|prefix| (prefix, chain.clone())));
         }
@@ -233,10 +233,9 @@ impl Builder<'_> {
             jump("state"),
         ];
         self.chain("answer", vec![turn_round, vec![goto("give_back")]]);
-        let any_is = |presence| vips.iter().any(|(_, vip)| vip.presence == presence);
-        if any_is(Presence::Serve) {
+        if vips.iter().any(|(_, vip)| vip.wants_new_connections()) {
             self.chain("state", vec![vec![set(source, SERVING_PORT)]]);
-        } else if any_is(Presence::Adopt) {
+        } else if vips.iter().any(|(_, vip)| vip.presence == Presence::Adopt) {
             self.out.adopt(self.family, "state");
         } else {
             self.chain("state", Vec::new());

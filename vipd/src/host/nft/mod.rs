@@ -9,6 +9,7 @@ use std::{
     collections::BTreeMap,
     io,
     os::fd::{AsFd, BorrowedFd},
+    time::{Duration, Instant},
 };
 
 use netlink_sys::protocols::NETLINK_NETFILTER;
@@ -19,6 +20,8 @@ use super::kernel::netlink::Netlink;
 const EVENT_GROUP: u32 = 7;
 /// Ends the events of each transaction.
 const NEW_GENERATION: u16 = query::SUBSYSTEM | 15;
+/// After a longer first try, a second one could outlast the addresses.
+const TIME_FOR_A_RETRY: Duration = Duration::from_secs(2);
 
 pub(super) struct Table {
     name: String,
@@ -84,7 +87,11 @@ impl Table {
             self.installed = Some(new);
             return Ok(());
         }
-        if program::run(commands).is_err() {
+        let started = Instant::now();
+        if let Err(problem) = program::run(commands) {
+            if started.elapsed() > TIME_FOR_A_RETRY {
+                return Err(problem);
+            }
             self.replace(&wanted)?;
             new = wanted;
         }

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::text::printable;
 
 /// Short enough that no address expires meanwhile.
-const TIMEOUT: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(8);
 
 /// Runs the commands as one transaction, and returns what they list.
 pub(in crate::host) fn run(commands: Vec<Value>) -> Result<String, String> {

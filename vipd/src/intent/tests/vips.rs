@@ -291,3 +291,12 @@ fn a_family_without_backends_does_not_count_against_the_vip() {
     assert_eq!(world.prepend("2001:db8::1"), Some(0));
     assert!(world.verdict("", false).routes.is_empty());
 }
+
+#[test]
+fn backends_serve_until_the_names_that_replace_them_are_looked_up() {
+    let mut world = healthy(&balanced(r#"["192.0.2.11"]"#));
+    let before = backends(&mut world);
+    assert_eq!(backends(world.reload(&balanced(r#"["master"]"#))), before);
+    world.with(|intent, now| intent.handle_lookup(now, "master".into(), Err("no such".into())));
+    assert_eq!(backends(&mut world), []);
+}

@@ -13,7 +13,7 @@ pub(crate) mod udp;
 
 use std::{fmt, net::SocketAddr};
 
-use super::{failure::Outcome, pacing::Occasion};
+use super::{failure::Outcome, pacing::Occasion, target::Target};
 use crate::{
     name::{Interface, Name},
     text::printable,
@@ -56,6 +56,17 @@ impl Check {
             Self::File(_) => "file",
             Self::Link(_) => "link",
             Self::Push(_) => "push",
+        }
+    }
+
+    pub(super) fn target(&self) -> Option<&Target> {
+        match self {
+            Self::Http(http) => Some(&http.endpoint.target),
+            Self::Tcp(tcp) => Some(&tcp.target),
+            Self::Udp(udp) => Some(&udp.target),
+            Self::Dns(dns) => Some(&dns.target),
+            Self::Grpc(grpc) => Some(&grpc.endpoint.target),
+            Self::Command(_) | Self::File(_) | Self::Link(_) | Self::Push(_) => None,
         }
     }
 

@@ -52,6 +52,14 @@ impl Inbox {
         self.record(outcome, Some((deadline, "the pushed verdict has expired")));
     }
 
+    /// Starts from the latest push that `earlier` had.
+    pub(in crate::probe) fn inherit(&self, earlier: &Self) {
+        let earlier = earlier.state.borrow();
+        if earlier.tally.verdict().is_some() {
+            self.record(earlier.latest.clone(), earlier.expiry);
+        }
+    }
+
     /// Reports the pushes, and their absence.
     pub(in crate::probe) async fn relay(self, mut reporter: Reporter) {
         let mut changes = self.state.subscribe();
