@@ -44,14 +44,14 @@ async fn main() -> Result<(), Box<dyn Error>> {
                 }
             }
             Some(event) = events.next() => match event {
-                Event::PeerUp { peer } => println!("{peer} is up"),
-                Event::PeerDown { peer, reason } => println!("{peer} is down: {reason}"),
+                Event::PeerUp { peer, .. } => println!("{peer} is up"),
+                Event::PeerDown { peer, reason, .. } => println!("{peer} is down: {reason}"),
                 _ => {}
             },
             _ = interrupt.recv() => break,
             _ = terminate.recv() => break,
         }
     }
-    speaker.shutdown("the service is stopping").await?;
+    speaker.shutdown("the service is stopping").await;
     Ok(())
 }

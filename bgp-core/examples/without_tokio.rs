@@ -54,9 +54,17 @@ struct Driver {
 impl Driver {
     fn perform(&mut self, action: Action) {
         let (id, result) = match action {
-            Action::Dial(id, transport) => (id, self.dial(id, transport.remote)),
-            Action::Transmit(id) => (id, self.transmit(id)),
-            Action::Close(id, farewell) => match self.connection.take() {
+            Action::Dial {
+                connection: id,
+                transport,
+                ..
+            } => (id, self.dial(id, transport.remote)),
+            Action::Transmit { connection: id, .. } => (id, self.transmit(id)),
+            Action::Close {
+                connection: id,
+                farewell,
+                ..
+            } => match self.connection.take() {
                 Some((_, mut stream)) => (id, stream.write_all(&farewell)),
                 None => return,
             },

@@ -4,9 +4,10 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
-use bgp_wire::{ErrorCode, Family, Notification};
+use bgp_wire::{Capability, ErrorCode, Family, Notification};
 
 use crate::PeerAs;
+use crate::engine::Transport;
 
 /// Why a peer has no session. It prints as a sentence for an operator.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -19,19 +20,17 @@ pub enum DownReason {
     /// The peer's host refused the connection.
     Refused,
     /// The connection attempt had no answer.
+    #[non_exhaustive]
     TimedOut {
-        /// Whether a password is set: a wrong one looks just like this.
-        password: bool,
-        /// Whether TTL security is on.
-        ttl_security: bool,
-        /// The TTL that was sent.
-        ttl: u8,
+        /// The likely causes, for people.
+        hint: String,
     },
     /// The kernel would dial from this shared address, and the interface has no other.
     SharedSource(IpAddr),
     /// A socket failed. The text is the system's.
     Io(String),
     /// The peer closed the connection without a NOTIFICATION.
+    #[non_exhaustive]
     Closed {
         /// Whether it had sent an OPEN.
         after_open: bool,
@@ -41,6 +40,7 @@ pub enum DownReason {
     /// The peer read nothing for this long (RFC 9687).
     SendHoldTimerExpired(Duration),
     /// The peer is not in the AS that the config asks for.
+    #[non_exhaustive]
     WrongAs {
         /// The AS in its OPEN.
         actual: u32,
@@ -50,8 +50,13 @@ pub enum DownReason {
     /// The peer is in our AS and has our router ID.
     SameRouterId(Ipv4Addr),
     /// The peer offers none of the configured families.
-    NoCommonFamily,
+    #[non_exhaustive]
+    NoCommonFamily {
+        /// What it was offered.
+        configured: Vec<Family>,
+    },
     /// The peer sent more routes than are allowed.
+    #[non_exhaustive]
     PrefixLimit {
         /// The family of the route that was one too many.
         family: Family,
@@ -87,6 +92,23 @@ pub enum DownReason {
 }
 
 impl DownReason {
+    /// A wrong password or TTL looks just like a peer that is not there.
+    pub(crate) fn timed_out(transport: &Transport) -> Self {
+        let password = match transport.password {
+            Some(_) => "its MD5 password is not the same",
+            None => "wants an MD5 password",
+        };
+        let distance = match (transport.min_ttl, transport.ttl) {
+            (Some(_), _) => ", or its packets fail the TTL security check",
+            (None, 1) => ", or is more than one hop away (TTL 1) and needs multihop",
+            (None, u8::MAX) => "",
+            (None, ttl) => &format!(", or is beyond the multihop TTL of {ttl}"),
+        };
+        Self::TimedOut {
+            hint: format!("the peer is unreachable or filtered, or {password}{distance}"),
+        }
+    }
+
     /// What the peer is told. `None` closes the connection without a word.
     pub(crate) fn notification(&self) -> Option<Notification> {
         let code = match self {
@@ -94,12 +116,12 @@ impl DownReason {
             Self::SendHoldTimerExpired(_) => ErrorCode::SEND_HOLD_TIMER_EXPIRED,
             Self::WrongAs { .. } => ErrorCode::BAD_PEER_AS,
             Self::SameRouterId(_) => ErrorCode::BAD_BGP_IDENTIFIER,
-            Self::NoCommonFamily => ErrorCode::UNSUPPORTED_CAPABILITY,
             Self::AttributeLimit | Self::Evicted => ErrorCode::OUT_OF_RESOURCES,
             Self::BfdDown => ErrorCode::BFD_DOWN,
             Self::Collision => ErrorCode::CONNECTION_COLLISION,
             Self::Reconfigured => ErrorCode::OTHER_CONFIGURATION_CHANGE,
             Self::Removed => ErrorCode::PEER_DECONFIGURED,
+            Self::NoCommonFamily { configured } => return Some(unsupported(configured)),
             Self::PrefixLimit { family, limit } => {
                 return Some(Notification::maximum_prefixes(*family, *limit));
             }
@@ -169,7 +191,7 @@ impl DownReason {
         match self {
             Self::WrongAs { .. }
             | Self::SameRouterId(_)
-            | Self::NoCommonFamily
+            | Self::NoCommonFamily { .. }
             | Self::PrefixLimit { .. }
             | Self::AttributeLimit
             | Self::ProtocolError(_) => true,
@@ -197,11 +219,7 @@ impl fmt::Display for DownReason {
                  is the link up, and does the router send them?",
             ),
             Self::Refused => f.write_str("connection refused: nothing listens on the peer's port"),
-            Self::TimedOut {
-                password,
-                ttl_security,
-                ttl,
-            } => write_timeout(f, *password, *ttl_security, *ttl),
+            Self::TimedOut { hint } => write!(f, "connection timed out: {hint}"),
             Self::SharedSource(address) => write!(
                 f,
                 "the kernel would dial from {address}, which other nodes share, \
@@ -228,7 +246,9 @@ impl fmt::Display for DownReason {
                 write!(f, "peer is AS {actual}, but the config says {expected}")
             }
             Self::SameRouterId(id) => write!(f, "peer is in our AS and has our router ID, {id}"),
-            Self::NoCommonFamily => f.write_str("peer offers none of the configured families"),
+            Self::NoCommonFamily { .. } => {
+                f.write_str("peer offers none of the configured families")
+            }
             Self::PrefixLimit { limit, .. } => {
                 write!(f, "peer sent more routes than its prefix limit of {limit}")
             }
@@ -251,18 +271,14 @@ impl fmt::Display for DownReason {
     }
 }
 
-fn write_timeout(f: &mut fmt::Formatter<'_>, password: bool, gtsm: bool, ttl: u8) -> fmt::Result {
-    f.write_str("connection timed out: the peer is unreachable or filtered")?;
-    f.write_str(match password {
-        true => ", or its MD5 password is not the same",
-        false => ", or wants an MD5 password",
-    })?;
-    match (gtsm, ttl) {
-        (true, _) => f.write_str(", or its packets fail the TTL security check"),
-        (false, 1) => f.write_str(", or is more than one hop away (TTL 1) and needs multihop"),
-        (false, u8::MAX) => Ok(()),
-        (false, ttl) => write!(f, ", or is beyond the multihop TTL of {ttl}"),
+/// RFC 5492 §5: the data lists the capabilities that the peer lacks.
+fn unsupported(families: &[Family]) -> Notification {
+    let mut data = Vec::new();
+    for &family in families {
+        // Only a value of more than 255 bytes fails, and this one has four.
+        let _ = Capability::Multiprotocol(family).encode(&mut data);
     }
+    Notification::with_data(ErrorCode::UNSUPPORTED_CAPABILITY, data)
 }
 
 fn write_with_message(f: &mut fmt::Formatter<'_>, what: &str, message: &str) -> fmt::Result {

@@ -1,7 +1,7 @@
 //! What can go wrong in a call to this crate. Why a session ended is a [`crate::DownReason`].
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use crate::PeerId;
 
@@ -21,16 +21,27 @@ pub enum Error {
     /// The peer only accepts connections, and nothing listens for them.
     #[error("peer {0} waits to be dialled, but the speaker has no listen address")]
     NotListening(PeerId),
-    /// An address that all nodes share was given where this node's own is needed.
-    #[error("{address} is shared with other nodes, so it cannot be the {role}")]
-    SharedAddress {
-        /// The shared address.
-        address: IpAddr,
-        /// What it was meant to be.
-        role: &'static str,
+    /// The router ID is an address that other nodes share.
+    #[error("{0} is shared with other nodes, so it cannot be the router ID")]
+    SharedRouterId(Ipv4Addr),
+    /// A peer's source is an address that other nodes share.
+    #[error("{0} is shared with other nodes, so it cannot be the source")]
+    SharedSource(IpAddr),
+    /// A listener has one TCP-MD5 key for each remote address, and two peers need different ones.
+    #[error(
+        "peer {locked_out} could never connect: the listener demands the password of peer \
+         {key_of} from its address; give both the same password, or listen addresses of their own"
+    )]
+    #[non_exhaustive]
+    PasswordConflict {
+        /// The peer that waits to be dialled in vain.
+        locked_out: PeerId,
+        /// The peer whose key the listener has.
+        key_of: PeerId,
     },
     /// The operating system refused something.
     #[error("cannot {action}: {cause}")]
+    #[non_exhaustive]
     Io {
         /// What was tried.
         action: String,

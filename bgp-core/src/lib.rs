@@ -23,7 +23,7 @@
 //! # assert_eq!(router.received(&bgp_core::Query::new()).await[0].prefix, vip);
 //!
 //! // Serve traffic. Then withdraw the VIP and tell the router why.
-//! speaker.shutdown("maintenance").await?;
+//! speaker.shutdown("maintenance").await;
 //! # Ok(()) }
 //! ```
 //!
@@ -35,6 +35,13 @@
 //! does no I/O: [`engine::Engine`] and [`bfd::Session`] are the same protocol logic with no socket
 //! and no clock. Sessions coming and going are logged through `tracing`.
 //!
+//! # Conventions
+//!
+//! A builder method is named after what it sets. It has the prefix `with_` only where a getter has
+//! the plain name, as with [`PeerConfig::id`], here and in `bgp-wire`. Later releases add variants
+//! and fields, so end each `match` with `_` and each pattern with `..`. What `Display` prints is
+//! for people, and may change.
+//!
 //! # Timers and limits
 //!
 //! | What | Value |
@@ -44,6 +51,8 @@
 //! | Pause after a peer overruns its prefix limit | 24 to 32 s, or until it is reset |
 //! | Send hold timer (RFC 9687) | 8 minutes or twice the hold time, whichever is longer |
 //! | Stale routes of a peer that is back from a restart | until End-of-RIB, at most 6 minutes |
+//! | Prefixes withdrawn one by one before `finish_restart` | 1,048,576; the rest go with End-of-RIB |
+//! | Check that a next hop taken from the interface still exists | every 5 s |
 //! | Peers accepted from subnets | 1,024, of which 128 may be yet to establish |
 //! | Log lines that one peer can cause | 20 a minute |
 
@@ -64,7 +73,8 @@ mod speaker;
 mod status;
 
 pub use bgp_wire::{
-    AsPath, Community, ErrorCode, ExtendedCommunity, Family, LargeCommunity, Notification, Origin,
+    Afi, AsPath, Community, ErrorCode, ExtendedCommunity, Family, LargeCommunity, Notification,
+    Origin, ParseError, Safi, SegmentKind,
 };
 pub use ipnet::IpNet;
 
@@ -75,7 +85,7 @@ pub use self::config::{
 pub use self::down_reason::DownReason;
 pub use self::error::Error;
 pub use self::rib::{Query, ReceivedRoute};
-pub use self::route::{Export, HoldReason, Route};
+pub use self::route::{Export, Route, WithholdReason};
 #[cfg(feature = "tokio")]
 pub use self::speaker::{Events, Speaker};
 pub use self::status::{Event, MessageCounts, PeerStatus, State};

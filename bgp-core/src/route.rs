@@ -35,7 +35,8 @@ impl Route {
 
     /// A next hop other than this node. May be given once for each family.
     ///
-    /// An IPv4 prefix with only an IPv6 next hop goes to the peers that agreed RFC 8950.
+    /// A family that has none keeps this node. Only peers that agreed RFC 8950 are sent the IPv6
+    /// next hop for IPv4 prefixes too.
     pub fn next_hop(mut self, next_hop: IpAddr) -> Self {
         self.next_hops.set(next_hop);
         self
@@ -134,22 +135,23 @@ impl Route {
 #[non_exhaustive]
 pub enum Export {
     /// It was written to the session.
-    Sent {
+    #[non_exhaustive]
+    Announced {
         /// The next hop that the peer was given.
         next_hop: IpAddr,
     },
-    /// It waits for room in the socket, or for the end of a graceful restart.
+    /// It waits for room in the socket.
     Queued,
     /// It is not sent.
-    Held(HoldReason),
+    Withheld(WithholdReason),
 }
 
 impl fmt::Display for Export {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Sent { next_hop } => write!(f, "announced with next hop {next_hop}"),
+            Self::Announced { next_hop } => write!(f, "announced with next hop {next_hop}"),
             Self::Queued => f.write_str("queued"),
-            Self::Held(reason) => write!(f, "held back: {reason}"),
+            Self::Withheld(reason) => write!(f, "withheld: {reason}"),
         }
     }
 }
@@ -157,7 +159,7 @@ impl fmt::Display for Export {
 /// Why a peer is not sent a prefix.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum HoldReason {
+pub enum WithholdReason {
     /// There is no session.
     SessionDown,
     /// The route lists its peers, and this is not one.
@@ -170,7 +172,7 @@ pub enum HoldReason {
     NoIpv6NextHop,
 }
 
-impl fmt::Display for HoldReason {
+impl fmt::Display for WithholdReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::SessionDown => "the session is down",

@@ -28,7 +28,7 @@ pub struct PeerStatus {
     /// The state of the connection that has come furthest.
     pub state: State,
     /// How long it has been established, or how long it has not.
-    pub time_in_state: Duration,
+    pub time_up_or_down: Duration,
     /// Whether sessions are allowed.
     pub enabled: bool,
     /// The AS that the config asks for.
@@ -49,8 +49,8 @@ pub struct PeerStatus {
     pub received: usize,
     /// How many routes it has been sent.
     pub announced: usize,
-    /// How many routes the session is not sent, for a [`crate::HoldReason`].
-    pub held: usize,
+    /// How many routes the session is not sent, for a [`crate::WithholdReason`].
+    pub withheld: usize,
     /// Messages sent, over all sessions.
     pub messages_sent: MessageCounts,
     /// Messages received, over all sessions.
@@ -125,11 +125,13 @@ impl MessageCounts {
 #[non_exhaustive]
 pub enum Event {
     /// A session was established.
+    #[non_exhaustive]
     PeerUp {
         /// Whose session.
         peer: PeerId,
     },
     /// An established session ended.
+    #[non_exhaustive]
     PeerDown {
         /// Whose session.
         peer: PeerId,
@@ -137,6 +139,7 @@ pub enum Event {
         reason: DownReason,
     },
     /// BFD changed state.
+    #[non_exhaustive]
     Bfd {
         /// Whose path.
         peer: PeerId,
@@ -145,11 +148,13 @@ pub enum Event {
     },
     /// The routes kept from a peer changed. The first change is told at once, and those that
     /// follow at most ten times a second.
+    #[non_exhaustive]
     RoutesChanged {
         /// Whose routes.
         peer: PeerId,
     },
     /// The subscriber fell behind, and should read the state afresh.
+    #[non_exhaustive]
     Lagged {
         /// How many events it will never see.
         missed: u64,

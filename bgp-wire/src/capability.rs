@@ -39,6 +39,7 @@ pub enum Capability {
 
 /// The graceful restart capability (RFC 4724 §3).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct GracefulRestart {
     /// The sender has just restarted.
     pub restarting: bool,
@@ -155,6 +156,15 @@ impl Capability {
 }
 
 impl GracefulRestart {
+    /// Asks for the routes of these families to be kept for `restart_time` seconds. No flag is set.
+    pub fn new(restart_time: u16, families: impl IntoIterator<Item = (Family, bool)>) -> Self {
+        Self {
+            restart_time,
+            families: families.into_iter().collect(),
+            ..Self::default()
+        }
+    }
+
     fn parse(input: &[u8]) -> IResult<&[u8], Self, ()> {
         let preserved = be_u8.map(|flags| flags & FORWARDING_PRESERVED != 0);
         (be_u16, many0((family, preserved)))

@@ -46,6 +46,7 @@ pub enum DecodeError {
     MalformedPrefix,
     /// An attribute is wrong in a way that withdrawing the routes cannot contain.
     #[error("{error}")]
+    #[non_exhaustive]
     Attribute {
         /// What is wrong.
         error: AttributeError,
@@ -94,6 +95,7 @@ impl DecodeError {
 pub enum EncodeError {
     /// The message, or an UPDATE's attributes with one prefix, exceeds the negotiated size.
     #[error("the message needs {length} bytes, but the peer takes at most {limit}")]
+    #[non_exhaustive]
     TooLarge {
         /// The bytes needed.
         length: usize,
@@ -108,6 +110,7 @@ pub enum EncodeError {
     UnsupportedFamily(Family),
     /// The next hop is of the other family, and RFC 8950 does not apply or was not agreed.
     #[error("the peer does not take next hop {next_hop} for {family}")]
+    #[non_exhaustive]
     NextHopFamily {
         /// The family of the prefixes.
         family: Family,

@@ -5,10 +5,10 @@
 //! encodes attributes once, then fills UPDATEs with prefixes.
 //!
 //! ```
-//! use bgp_wire::{AsPath, AttributeSet, Codec, Family, Message, NextHop, Packer};
+//! use bgp_wire::{AsPath, AttributeSet, Codec, Family, IpNet, Message, NextHop, Packer};
 //!
 //! let codec = Codec::default().with_four_byte_as(true);
-//! let vip: ipnet::IpNet = "198.51.100.10/32".parse()?;
+//! let vip: IpNet = "198.51.100.10/32".parse()?;
 //! let mut attributes = AttributeSet::default();
 //! attributes.as_path = AsPath::sequence([64512]);
 //!
@@ -20,7 +20,7 @@
 //! let Some((Message::Update(update), _length)) = codec.decode(&bytes)? else {
 //!     unreachable!("a whole UPDATE was written");
 //! };
-//! assert_eq!(update.attributes().as_path().to_path().to_string(), "64512");
+//! assert_eq!(update.attributes().as_path().to_string(), "64512");
 //! assert!(update.announced().flat_map(|group| group.prefixes).eq([vip.into()]));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -62,6 +62,7 @@ pub use error::{DecodeError, EncodeError};
 pub use error_code::ErrorCode;
 pub use extended_community::ExtendedCommunity;
 pub use family::{Afi, Family, Safi};
+pub use ipnet::IpNet;
 pub use message::Message;
 pub use notification::Notification;
 pub use open::Open;

@@ -4,6 +4,7 @@ use crate::{DecodeError, Family};
 
 /// Asks for a family's routes again, or marks the start or end of the answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct RouteRefresh {
     /// The family whose routes are meant.
     pub family: Family,
@@ -25,6 +26,11 @@ impl RefreshKind {
 }
 
 impl RouteRefresh {
+    /// A message of this kind about `family`.
+    pub const fn new(family: Family, kind: RefreshKind) -> Self {
+        Self { family, kind }
+    }
+
     pub(crate) fn decode(body: &[u8], message: &[u8]) -> Result<Self, DecodeError> {
         let kind = body.get(2).copied().map(RefreshKind);
         if matches!(kind, Some(RefreshKind::BEGIN | RefreshKind::END)) && body.len() != 4 {

@@ -135,7 +135,7 @@ pub struct Peer {
     pub state: String,
     pub received: u64,
     pub announced: u64,
-    pub held: u64,
+    pub withheld: u64,
     pub local_address: Option<String>,
     pub bfd: Option<Bfd>,
     pub down_reason: Option<String>,

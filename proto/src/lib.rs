@@ -24,10 +24,14 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
-use std::path::Path;
+use std::{error::Error, io, iter, path::Path};
 
 use hyper_util::rt::TokioIo;
+/// The version that the durations and timestamps in the messages come from.
+pub use prost_types;
 use tokio::net::UnixStream;
+/// The version that the client, its errors and the server trait come from.
+pub use tonic;
 use tonic::transport::{Channel, Endpoint};
 
 /// The package `vipd.v1`.
@@ -53,7 +57,7 @@ pub const MAX_MESSAGE_SIZE: usize = 16 << 20;
 /// # Errors
 ///
 /// If nothing listens there, or this user may not use the socket.
-pub async fn connect(socket: impl AsRef<Path>) -> Result<Client, tonic::transport::Error> {
+pub async fn connect(socket: impl AsRef<Path>) -> io::Result<Client> {
     let socket = socket.as_ref().to_owned();
     let connector = tower::service_fn(move |_| {
         let socket = socket.clone();
@@ -61,6 +65,15 @@ pub async fn connect(socket: impl AsRef<Path>) -> Result<Client, tonic::transpor
     });
     // HTTP/2 needs an authority even though the connector ignores it.
     let endpoint = Endpoint::from_static("http://localhost");
-    let channel = endpoint.connect_with_connector(connector).await?;
+    let channel = endpoint.connect_with_connector(connector).await;
+    let channel = channel.map_err(|error| root_cause(&error))?;
     Ok(Client::new(channel).max_decoding_message_size(MAX_MESSAGE_SIZE))
+}
+
+/// tonic's own error says only "transport error".
+fn root_cause(error: &(dyn Error + 'static)) -> io::Error {
+    let causes = iter::successors(Some(error), |&error| error.source());
+    let cause = causes.last().unwrap_or(error);
+    let kind = cause.downcast_ref().map(io::Error::kind);
+    io::Error::new(kind.unwrap_or(io::ErrorKind::Other), cause.to_string())
 }

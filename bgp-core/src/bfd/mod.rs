@@ -8,7 +8,7 @@ mod session;
 
 use std::time::Duration;
 
-pub use bgp_wire::bfd::{Diagnostic, Packet, State as BfdState};
+pub use bgp_wire::bfd::{Authentication, DecodeError, Diagnostic, Packet, State as BfdState};
 
 pub use self::config::BfdConfig;
 pub use self::session::Session;

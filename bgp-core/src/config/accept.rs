@@ -9,6 +9,7 @@ use crate::error::{Error, invalid};
 
 /// Which of a peer's routes to keep.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Accept {
     /// None, which is all that an announcer needs (and what RFC 8212 asks for).
     #[default]

@@ -53,7 +53,8 @@ impl PeerConfig {
 
     /// Whoever connects from `subnet`.
     ///
-    /// Each is a peer named by its address until its session ends. At most 1,024 exist at a time.
+    /// Each is a peer named by its address until its session ends, or for as long as either side
+    /// keeps the other's routes after that. At most 1,024 exist at a time.
     pub fn subnet(subnet: IpNet, asn: impl Into<PeerAs>) -> Self {
         Self::with_target(Target::Subnet(subnet.trunc()), asn.into())
     }
@@ -89,9 +90,9 @@ impl PeerConfig {
         }
     }
 
-    /// A name to use instead of the address, subnet or interface.
-    pub fn name(mut self, name: impl Into<PeerId>) -> Self {
-        self.name = Some(name.into());
+    /// An [`id`](Self::id) to use instead of the address, subnet or interface.
+    pub fn with_id(mut self, id: impl Into<PeerId>) -> Self {
+        self.name = Some(id.into());
         self
     }
 
@@ -126,6 +127,9 @@ impl PeerConfig {
     }
 
     /// Signs the session with TCP-MD5 (RFC 2385).
+    ///
+    /// A listener has one key for each remote address or subnet. `Speaker` refuses a peer whose
+    /// password, or lack of one, would lock out a peer that only waits to be dialled.
     pub fn password(mut self, password: Password) -> Self {
         self.password = Some(password);
         self
@@ -196,7 +200,7 @@ impl PeerConfig {
         self
     }
 
-    /// The peer's name: the one given, or else its address, subnet or interface.
+    /// What the peer goes by: the ID given, or else its address, subnet or interface.
     pub fn id(&self) -> PeerId {
         if let Some(name) = &self.name {
             return name.clone();

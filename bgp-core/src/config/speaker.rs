@@ -48,7 +48,8 @@ impl SpeakerConfig {
     /// The anycast addresses that other nodes hold too.
     ///
     /// None of them is chosen as router ID, next hop or a session's source. Host routes that this
-    /// speaker announces are avoided in the same way without being listed.
+    /// speaker announces are avoided as next hop without being listed, and as source where there
+    /// is a choice.
     pub fn shared_addresses(
         mut self,
         addresses: impl IntoIterator<Item = impl Into<IpNet>>,
@@ -59,8 +60,9 @@ impl SpeakerConfig {
 
     /// Says that peers may still hold this speaker's routes from before a graceful restart.
     ///
-    /// Each peer's first session then sets the restart and forwarding bits (RFC 4724), and no
-    /// UPDATE or End-of-RIB leaves until `finish_restart` is called.
+    /// Each peer's first session then sets the restart and forwarding bits (RFC 4724). Routes
+    /// leave at once, but peers that agreed to graceful restart get no End-of-RIB, and so keep the
+    /// old ones, until `finish_restart`. Until then `withdraw` removes an old route too.
     pub fn restarting(mut self, restarting: bool) -> Self {
         self.restarting = restarting;
         self
@@ -71,8 +73,8 @@ impl SpeakerConfig {
         check_asn(self.asn)?;
         match self.router_id {
             Some(Ipv4Addr::UNSPECIFIED) => invalid("the router ID cannot be 0.0.0.0 (RFC 6286)"),
-            Some(id) => self.shared.refuse(id.into(), "router ID"),
-            None => Ok(()),
+            Some(id) if self.shared.contains(id.into()) => Err(Error::SharedRouterId(id)),
+            _ => Ok(()),
         }
     }
 }
@@ -98,10 +100,9 @@ impl SharedAddresses {
             .is_some_and(|prefix| prefix.contains(&address))
     }
 
-    /// Fails if `address`, which was chosen for `role`, is in the set.
-    pub(crate) fn refuse(&self, address: IpAddr, role: &'static str) -> Result<(), Error> {
-        if self.contains(address) {
-            return Err(Error::SharedAddress { address, role });
+    pub(crate) fn check_source(&self, source: IpAddr) -> Result<(), Error> {
+        if self.contains(source) {
+            return Err(Error::SharedSource(source));
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::error::{Error, invalid};
 
-/// A peer's name. Cheap to clone.
+/// The name by which calls, routes and events refer to a peer. Cheap to clone.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PeerId(Arc<str>);
 
@@ -21,6 +21,18 @@ impl PeerId {
 impl fmt::Display for PeerId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)
+    }
+}
+
+impl AsRef<str> for PeerId {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&Self> for PeerId {
+    fn from(id: &Self) -> Self {
+        id.clone()
     }
 }
 
@@ -44,6 +56,7 @@ impl From<IpAddr> for PeerId {
 
 /// The AS that a peer must be in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum PeerAs {
     /// Exactly this one.
     Number(u32),

@@ -5,7 +5,7 @@ use std::time::Instant;
 use bgp_wire::{ErrorCode, Message};
 
 use super::session::write_message;
-use super::{ConnectionId, Engine, Link, Peer, Transport};
+use super::{ConnectionId, Engine, Link, Peer, Refused, Transport};
 use crate::config::Target;
 use crate::{DownReason, MessageCounts, PeerId};
 
@@ -16,13 +16,12 @@ const MAX_OPENING_MEMBERS: usize = 128;
 impl Engine {
     /// A connection came in. The link's addresses are not needed yet.
     ///
-    /// If it is wanted, set its socket up as told and call `handle_connected`. If not, the error
-    /// holds the bytes to send before closing it.
+    /// If it is wanted, set its socket up as told and call `handle_connected`.
     pub fn handle_accept(
         &mut self,
         now: Instant,
         link: &Link,
-    ) -> Result<(ConnectionId, Transport), Vec<u8>> {
+    ) -> Result<(ConnectionId, Transport), Refused> {
         let accepted = self.peer_for(now, link).and_then(|id| {
             self.with_peer(now, &id, |peer, common| peer.accept(common, now, link))?
         });
@@ -34,7 +33,7 @@ impl Engine {
             let mut farewell = Vec::new();
             let rejection = Message::Notification(ErrorCode::CONNECTION_REJECTED.into());
             write_message(&rejection, &mut farewell, &mut MessageCounts::default());
-            farewell
+            Refused { farewell }
         })
     }
 
@@ -59,7 +58,7 @@ impl Engine {
         let config = subnet
             .config
             .member(link.remote.ip(), link.interface.as_ref());
-        let mut member = Peer::new(now, config, subnet.restarted && self.common.restarting);
+        let mut member = Peer::new(now, config, subnet.restarted_lately(now));
         member.member_of = Some(subnet.id.clone());
         let id = member.id.clone();
         if self.peers.contains_key(&id) || !self.make_room_for_member(now) {

@@ -16,7 +16,7 @@ pub(super) struct Common {
     pub(super) asn: u32,
     pub(super) router_id: Ipv4Addr,
     pub(super) shared: SharedAddresses,
-    /// Routes are held back until the end of a graceful restart.
+    /// Peers may hold routes from before a graceful restart that are yet to be announced again.
     pub(super) restarting: bool,
     /// No new session and no new route is allowed.
     pub(super) stopping: bool,

@@ -1,5 +1,6 @@
 //! Sending our routes over an established session.
 
+use std::net::IpAddr;
 use std::{iter, mem};
 
 use bgp_wire::{AsPath, AttributeSet, EncodeError, ExtendedCommunity, NextHop, Packer};
@@ -9,15 +10,23 @@ use super::negotiate::Terms;
 use super::next_hop::{OwnNextHops, ipv6_next_hop};
 use crate::family::{Families, Ip, PerFamily};
 use crate::rib::{Originated, Outbox, Slot};
-use crate::{Export, HoldReason, PeerId, Route};
+use crate::{Export, PeerId, Route, WithholdReason};
 
 #[derive(Debug)]
 pub(super) struct Exporter {
     policy: Policy,
     outbox: Outbox,
-    owes_end_of_rib: bool,
+    end_of_rib: EndOfRib,
     /// Requests are noted and served when all else is sent, so a flood of them costs one.
     to_refresh: Families,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum EndOfRib {
+    /// It would make the peer drop routes from before our restart that may yet be announced again.
+    Deferred,
+    Owed,
+    Sent,
 }
 
 /// Decides whether, and how, a peer is sent a route.
@@ -43,7 +52,7 @@ impl Exporter {
                 next_hops,
             },
             outbox: Outbox::default(),
-            owes_end_of_rib: true,
+            end_of_rib: EndOfRib::Owed,
             to_refresh: Families::default(),
         };
         exporter.queue_all(table, terms.families);
@@ -64,12 +73,37 @@ impl Exporter {
         }
     }
 
+    /// Lets the peer keep our routes from before a restart, but for those that were withdrawn since.
+    pub(super) fn begin_restart(&mut self, table: &mut Originated) {
+        self.end_of_rib = EndOfRib::Deferred;
+        self.withdraw_stale(&table.disowned(), table);
+    }
+
+    pub(super) fn withdraw_stale(&mut self, slots: &[(Slot, Ip)], table: &mut Originated) {
+        if self.end_of_rib != EndOfRib::Deferred {
+            return;
+        }
+        for &(slot, ip) in slots {
+            if self.policy.terms.families[ip] {
+                self.outbox.withdraw_stale(slot, table);
+            }
+        }
+    }
+
+    pub(super) fn finish_restart(&mut self) {
+        if self.end_of_rib == EndOfRib::Deferred {
+            self.end_of_rib = EndOfRib::Owed;
+        }
+    }
+
     pub(super) fn refresh(&mut self, ip: Ip) {
         self.to_refresh[ip] = true;
     }
 
-    pub(super) fn next_hops(&self) -> OwnNextHops {
-        self.policy.next_hops
+    /// Those that stand for this node in the families that the session carries.
+    pub(super) fn next_hop_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let families = self.policy.terms.families.iter();
+        families.filter_map(|ip| Some(self.policy.next_hops[ip]?.address()))
     }
 
     pub(super) fn set_next_hops(&mut self, next_hops: OwnNextHops, table: &Originated) {
@@ -91,12 +125,12 @@ impl Exporter {
     }
 
     pub(super) fn has_output(&self) -> bool {
-        !self.outbox.is_empty() || self.owes_end_of_rib || !self.to_refresh.is_empty()
+        !self.outbox.is_empty() || self.end_of_rib == EndOfRib::Owed || !self.to_refresh.is_empty()
     }
 
     /// Writes one batch, and returns how many UPDATEs that is.
     pub(super) fn write(&mut self, table: &mut Originated, out: &mut Vec<u8>) -> u64 {
-        if self.outbox.is_empty() && !self.owes_end_of_rib {
+        if self.outbox.is_empty() && self.end_of_rib != EndOfRib::Owed {
             let families = mem::take(&mut self.to_refresh);
             self.queue_all(table, families);
         }
@@ -117,7 +151,8 @@ impl Exporter {
                 updates += pack(packer, prefixes, out);
             }
         });
-        if outbox.is_empty() && mem::take(&mut self.owes_end_of_rib) {
+        if outbox.is_empty() && self.end_of_rib == EndOfRib::Owed {
+            self.end_of_rib = EndOfRib::Sent;
             // RFC 4724 §2: also without graceful restart, it speeds the peer's convergence.
             for ip in policy.terms.families.iter() {
                 codec.encode_end_of_rib(ip.family(), out);
@@ -129,9 +164,9 @@ impl Exporter {
 
     pub(super) fn export(&self, slot: Slot, ip: Ip, route: &Route) -> Export {
         match self.policy.next_hop(route, ip) {
-            Err(reason) => Export::Held(reason),
+            Err(reason) => Export::Withheld(reason),
             Ok(_) if self.outbox.is_queued(slot) => Export::Queued,
-            Ok(next_hop) => Export::Sent {
+            Ok(next_hop) => Export::Announced {
                 next_hop: next_hop.address(),
             },
         }
@@ -141,15 +176,16 @@ impl Exporter {
         self.outbox.sent()
     }
 
-    pub(super) fn held(&self, table: &Originated) -> usize {
+    pub(super) fn withheld(&self, table: &Originated) -> usize {
         table.len() - self.outbox.wanted()
     }
 
+    #[cfg(feature = "tokio")]
     pub(super) fn lacks_next_hop(&self, table: &Originated) -> bool {
         let Policy {
             terms, next_hops, ..
         } = &self.policy;
-        terms.families.iter().any(|ip| next_hops[ip].is_none()) && self.held(table) > 0
+        terms.families.iter().any(|ip| next_hops[ip].is_none()) && self.withheld(table) > 0
     }
 
     pub(super) fn close(self, table: &mut Originated) {
@@ -158,21 +194,21 @@ impl Exporter {
 }
 
 impl Policy {
-    fn next_hop(&self, route: &Route, ip: Ip) -> Result<NextHop, HoldReason> {
+    fn next_hop(&self, route: &Route, ip: Ip) -> Result<NextHop, WithholdReason> {
         if !route.is_for(self.names.iter()) {
-            return Err(HoldReason::NotSelected);
+            return Err(WithholdReason::NotSelected);
         }
         if !self.terms.families[ip] {
-            return Err(HoldReason::FamilyNotAgreed);
+            return Err(WithholdReason::FamilyNotAgreed);
         }
         match (ip, route.next_hops.v4, route.next_hops.v6) {
             (Ip::V4, Some(address), _) => Ok(NextHop::V4(address)),
-            (Ip::V4, None, Some(_)) if !self.terms.sending.extended_next_hop() => {
-                Err(HoldReason::NoIpv4NextHop)
+            (Ip::V4, None, Some(address)) if self.terms.sending.extended_next_hop() => {
+                Ok(ipv6_next_hop(address))
             }
-            (_, _, Some(address)) => Ok(ipv6_next_hop(address)),
-            (Ip::V4, None, None) => self.next_hops[ip].ok_or(HoldReason::NoIpv4NextHop),
-            (Ip::V6, _, None) => self.next_hops[ip].ok_or(HoldReason::NoIpv6NextHop),
+            (Ip::V6, _, Some(address)) => Ok(ipv6_next_hop(address)),
+            (Ip::V4, None, _) => self.next_hops[ip].ok_or(WithholdReason::NoIpv4NextHop),
+            (Ip::V6, _, None) => self.next_hops[ip].ok_or(WithholdReason::NoIpv6NextHop),
         }
     }
 

@@ -17,20 +17,68 @@ pub struct ConnectionId(pub(super) u64);
 #[non_exhaustive]
 pub enum Action {
     /// Connect, then call `handle_connected` or `handle_closed`.
-    Dial(ConnectionId, Transport),
+    #[non_exhaustive]
+    Dial {
+        /// The new connection's name.
+        connection: ConnectionId,
+        /// Where to, and how.
+        transport: Transport,
+    },
     /// Call `poll_transmit` whenever the socket has room, until it returns `false`.
-    Transmit(ConnectionId),
-    /// Finish writing what `poll_transmit` gave, write these last bytes, and close.
-    Close(ConnectionId, Vec<u8>),
-    /// Run a [`crate::bfd::Session`] on this path, or change the timers of the one that runs, and
-    /// report its changes to `handle_bfd`.
-    StartBfd(PeerId, BfdPath, BfdConfig),
-    /// As `StartBfd`, and [resume](crate::bfd::Session::resume) the session before it sends.
-    ResumeBfd(PeerId, BfdPath, BfdConfig),
-    /// [Pause](crate::bfd::Session::pause) the peer's BFD session for this long.
-    PauseBfd(PeerId, Duration),
-    /// Shut the peer's BFD session down.
-    StopBfd(PeerId),
+    #[non_exhaustive]
+    Transmit {
+        /// The connection that has something to send.
+        connection: ConnectionId,
+    },
+    /// Finish writing what `poll_transmit` gave, write the farewell, and close.
+    #[non_exhaustive]
+    Close {
+        /// The connection to close.
+        connection: ConnectionId,
+        /// Its last bytes, which may be none.
+        farewell: Vec<u8>,
+    },
+    /// Run a [`crate::bfd::Session`], or change the timers of the one that runs, and report its
+    /// changes to `handle_bfd`.
+    #[non_exhaustive]
+    StartBfd {
+        /// Whose session.
+        peer: PeerId,
+        /// What it watches.
+        path: BfdPath,
+        /// Its timers.
+        config: BfdConfig,
+        /// Whether to [resume](crate::bfd::Session::resume) it before it sends.
+        resume: bool,
+    },
+    /// [Pause](crate::bfd::Session::pause) a BFD session.
+    #[non_exhaustive]
+    PauseBfd {
+        /// Whose session.
+        peer: PeerId,
+        /// How long the peer is to wait.
+        time: Duration,
+    },
+    /// [Shut down](crate::bfd::Session::shut_down) a BFD session.
+    #[non_exhaustive]
+    StopBfd {
+        /// Whose session.
+        peer: PeerId,
+    },
+}
+
+/// No peer is open to an incoming connection.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("no peer is open to the connection")]
+pub struct Refused {
+    pub(super) farewell: Vec<u8>,
+}
+
+impl Refused {
+    /// The bytes to send before closing it.
+    pub fn farewell(&self) -> &[u8] {
+        &self.farewell
+    }
 }
 
 /// How a connection's socket must be set up.
@@ -39,7 +87,7 @@ pub enum Action {
 pub struct Transport {
     /// The other end.
     pub remote: SocketAddr,
-    /// The address to bind. Without one, the driver picks one that is not shared.
+    /// The address to bind. Without one, see [`super::Engine::avoids_source`].
     pub source: Option<IpAddr>,
     /// The interface to bind.
     pub interface: Option<String>,
@@ -49,6 +97,9 @@ pub struct Transport {
     pub ttl: u8,
     /// The least TTL to accept (RFC 5082).
     pub min_ttl: Option<u8>,
+    /// How long written bytes may stay undelivered before the connection fails with `TimedOut`, as
+    /// under `TCP_USER_TIMEOUT`. The engine's send hold timer cannot see into the socket's buffer.
+    pub send_timeout: Option<Duration>,
 }
 
 /// The ends of a connection, and the interface that it uses.

@@ -28,7 +28,7 @@ use std::net::IpAddr;
 use std::time::Instant;
 
 use self::common::Common;
-pub use self::io::{Action, BfdPath, ConnectionId, Link, Transport};
+pub use self::io::{Action, BfdPath, ConnectionId, Link, Refused, Transport};
 use self::peer::Peer;
 #[cfg(feature = "tokio")]
 pub(crate) use self::routes::check_prefixes;
@@ -94,7 +94,7 @@ impl Engine {
         });
     }
 
-    /// The addresses of a connection's interface have changed.
+    /// The addresses of a connection's interface have changed, and with them perhaps a next hop.
     pub fn handle_link(&mut self, now: Instant, id: ConnectionId, link: Link) {
         self.with_owner(now, id, |peer, common| peer.handle_link(common, id, link));
     }
@@ -169,6 +169,10 @@ impl Engine {
         self.with_owner(now, id, |peer, common| {
             peer.poll_transmit(common, now, id, out)
         })
+    }
+
+    fn owner(&self, id: ConnectionId) -> Option<&Peer> {
+        self.peers.get(self.common.owners.get(&id)?)
     }
 
     fn with_owner<T: Default>(

@@ -95,7 +95,9 @@ impl Terms {
         let offers = |open: &Open, ip: Ip| open.families().any(|family| family == ip.family());
         let families = Families::from_fn(|ip| offers(ours, ip) && offers(theirs, ip));
         if families.is_empty() {
-            return Err(DownReason::NoCommonFamily);
+            return Err(DownReason::NoCommonFamily {
+                configured: ours.families().collect(),
+            });
         }
         let restart = theirs.graceful_restart();
         Ok(Self {

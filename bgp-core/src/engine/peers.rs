@@ -67,7 +67,7 @@ impl Engine {
         config.validate()?;
         config
             .source
-            .map_or(Ok(()), |source| self.common.shared.refuse(source, "source"))?;
+            .map_or(Ok(()), |source| self.common.shared.check_source(source))?;
         let id = config.id();
         let mut others = self
             .peers
@@ -112,6 +112,11 @@ impl Engine {
     pub fn handle_neighbor(&mut self, now: Instant, id: &PeerId, neighbor: Ipv6Addr) -> bool {
         self.with_peer(now, id, |peer, _| peer.handle_neighbor(now, neighbor))
             .unwrap_or(false)
+    }
+
+    /// The peer with this ID, which may be a member of a subnet.
+    pub fn peer(&self, now: Instant, id: &PeerId) -> Option<PeerStatus> {
+        Some(self.peers.get(id)?.status(&self.common, now))
     }
 
     /// Every peer, in the order of their names.

@@ -1,8 +1,10 @@
 //! What only the tokio driver asks of the engine.
 
+use std::net::IpAddr;
+
 use ipnet::IpNet;
 
-use super::{Engine, Peer};
+use super::{ConnectionId, Engine, Peer};
 use crate::config::{SharedAddresses, Target};
 use crate::{PeerConfig, PeerId};
 
@@ -17,6 +19,18 @@ impl Engine {
 
     pub(crate) fn is_established(&self, peer: &PeerId) -> bool {
         self.peers.get(peer).is_some_and(Peer::is_established)
+    }
+
+    /// Whether the session withholds routes that a new address on its interface could release.
+    pub(crate) fn lacks_next_hop(&self, id: ConnectionId) -> bool {
+        let exporter = self.owner(id).and_then(|peer| peer.exporter.as_ref());
+        exporter.is_some_and(|exporter| exporter.lacks_next_hop(&self.common.originated))
+    }
+
+    pub(crate) fn borrowed_next_hops(&self, id: ConnectionId) -> Vec<IpAddr> {
+        self.owner(id)
+            .map(Peer::borrowed_next_hops)
+            .unwrap_or_default()
     }
 
     pub(crate) fn shared_addresses(&self) -> &SharedAddresses {

@@ -5,11 +5,12 @@ use std::time::Instant;
 
 use ipnet::IpNet;
 
+use super::export::Exporter;
 use super::{ConnectionId, Engine};
 use crate::config::SharedAddresses;
 use crate::error::{Error, invalid};
 use crate::family::Ip;
-use crate::{Export, HoldReason, PeerId, Query, ReceivedRoute, Route};
+use crate::{Export, PeerId, Query, ReceivedRoute, Route, WithholdReason};
 
 impl Engine {
     /// Announces the prefixes with this route, replacing any that they had.
@@ -28,16 +29,18 @@ impl Engine {
                 return;
             };
             exporter.announce(&changed, route);
-            let next_hops = exporter.next_hops();
-            let mut in_use = Ip::BOTH.into_iter().filter_map(|ip| next_hops[ip]);
-            if in_use.any(|next_hop| common.is_shared(next_hop.address())) {
+            if exporter
+                .next_hop_addresses()
+                .any(|own| common.is_shared(own))
+            {
                 peer.choose_next_hops(common);
             }
         });
         Ok(())
     }
 
-    /// Withdraws the prefixes. Those that are not announced are passed over.
+    /// Withdraws the prefixes. Those that are not announced are passed over, except
+    /// while [restarting](crate::SpeakerConfig::restarting).
     pub fn withdraw(&mut self, now: Instant, prefixes: &[IpNet]) -> Result<(), Error> {
         self.check_running()?;
         check_prefixes(prefixes)?;
@@ -47,12 +50,19 @@ impl Engine {
 
     pub(super) fn withdraw_unchecked(&mut self, now: Instant, prefixes: &[IpNet]) {
         let table = &mut self.common.originated;
+        let mut stale = Vec::new();
+        if self.common.restarting {
+            stale.extend(prefixes.iter().filter_map(|&prefix| table.disown(prefix)));
+        }
         let slots: Vec<_> = prefixes
             .iter()
             .filter_map(|&prefix| table.withdraw(prefix))
             .collect();
-        self.with_all(now, |peer, _| {
-            peer.exporter.iter_mut().for_each(|to| to.withdraw(&slots))
+        self.with_all(now, |peer, common| {
+            if let Some(exporter) = &mut peer.exporter {
+                exporter.withdraw(&slots);
+                exporter.withdraw_stale(&stale, &mut common.originated);
+            }
         });
     }
 
@@ -60,7 +70,10 @@ impl Engine {
     pub fn finish_restart(&mut self, now: Instant) -> Result<(), Error> {
         self.check_running()?;
         self.common.restarting = false;
-        self.with_all(now, |_, _| ());
+        self.common.originated.forget_disowned();
+        self.with_all(now, |peer, _| {
+            peer.exporter.iter_mut().for_each(Exporter::finish_restart);
+        });
         Ok(())
     }
 
@@ -71,30 +84,27 @@ impl Engine {
         now: Instant,
         addresses: impl IntoIterator<Item = impl Into<IpNet>>,
     ) -> Result<(), Error> {
+        self.replace_shared(now, SharedAddresses::new(addresses))
+    }
+
+    pub(crate) fn replace_shared(
+        &mut self,
+        now: Instant,
+        shared: SharedAddresses,
+    ) -> Result<(), Error> {
         self.check_running()?;
-        let shared = SharedAddresses::new(addresses);
         let mut sources = self.peers.values().filter_map(|peer| peer.config.source);
-        sources.try_for_each(|source| shared.refuse(source, "source"))?;
+        sources.try_for_each(|source| shared.check_source(source))?;
         self.common.shared = shared;
         self.with_all(now, |peer, common| peer.avoid_shared(common, now));
         Ok(())
     }
 
-    /// Whether other nodes may hold `address` too, so that it must not be dialled from.
-    pub fn is_shared(&self, address: IpAddr) -> bool {
-        self.common.is_shared(address)
-    }
-
-    /// Whether the connection's session holds routes back that a new address on its interface
-    /// could release. The driver may then look again, and call `handle_link`.
-    pub fn lacks_next_hop(&self, id: ConnectionId) -> bool {
-        let peer = self
-            .common
-            .owners
-            .get(&id)
-            .and_then(|owner| self.peers.get(owner));
-        let exporter = peer.and_then(|peer| peer.exporter.as_ref());
-        exporter.is_some_and(|exporter| exporter.lacks_next_hop(&self.common.originated))
+    /// Whether other nodes may hold `source` too, so that the driver should dial from another
+    /// address of the interface. If there is none, `handle_source` has the last word.
+    pub fn avoids_source(&self, id: ConnectionId, source: IpAddr) -> bool {
+        self.owner(id)
+            .is_some_and(|peer| peer.avoids_source(&self.common, source))
     }
 
     /// What has become of `prefix` at each peer. Empty if it is not announced.
@@ -116,8 +126,8 @@ impl Engine {
         let exports = listed.map(|peer| {
             let export = match &peer.exporter {
                 Some(exporter) => exporter.export(slot, Ip::of(prefix), route),
-                None if route.is_for(peer.names()) => Export::Held(HoldReason::SessionDown),
-                None => Export::Held(HoldReason::NotSelected),
+                None if route.is_for(peer.names()) => Export::Withheld(WithholdReason::SessionDown),
+                None => Export::Withheld(WithholdReason::NotSelected),
             };
             (peer.id.clone(), export)
         });

@@ -2,6 +2,7 @@
 //!
 //! The states before there is a connection, and collisions between two, are the peer's concern.
 
+use std::io::{self, ErrorKind};
 use std::mem;
 use std::time::{Duration, Instant};
 
@@ -35,6 +36,8 @@ pub(super) struct Session {
     pub(super) input: Vec<u8>,
     open: Open,
     if_unanswered: DownReason,
+    /// The limit that the socket enforces.
+    send_timeout: Option<Duration>,
     owed: Owed,
     /// When the connection was last known to work.
     heard_at: Instant,
@@ -77,11 +80,8 @@ impl Session {
             terms: None,
             input: Vec::new(),
             open,
-            if_unanswered: DownReason::TimedOut {
-                password: transport.password.is_some(),
-                ttl_security: transport.min_ttl.is_some(),
-                ttl: transport.ttl,
-            },
+            if_unanswered: DownReason::timed_out(transport),
+            send_timeout: transport.send_timeout,
             owed: Owed::default(),
             heard_at: now,
             keepalive_at: None,
@@ -152,6 +152,22 @@ impl Session {
         Ok(())
     }
 
+    /// What it means that the connection failed with `error`, or that the peer closed it.
+    pub(super) fn explain(&self, error: Option<&io::Error>) -> DownReason {
+        let closed = DownReason::Closed {
+            after_open: self.terms.is_some(),
+        };
+        let Some(error) = error else { return closed };
+        match (error.kind(), self.send_timeout) {
+            (ErrorKind::ConnectionRefused, _) => DownReason::Refused,
+            (ErrorKind::ConnectionReset | ErrorKind::BrokenPipe, _) => closed,
+            (ErrorKind::TimedOut, Some(limit)) if self.state == State::Established => {
+                DownReason::SendHoldTimerExpired(limit)
+            }
+            _ => DownReason::Io(error.to_string()),
+        }
+    }
+
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
         let silence = self.silence_limit().map(|limit| self.heard_at + limit);
         let send_hold = self.send_hold().map(|(since, limit)| since + limit);
@@ -171,10 +187,7 @@ impl Session {
     }
 
     fn send_hold(&self) -> Option<(Instant, Duration)> {
-        Some((
-            self.unsent_since?,
-            SEND_HOLD_TIME.max(self.hold_time()? * 2),
-        ))
+        Some((self.unsent_since?, send_hold_time(self.hold_time()?)))
     }
 
     fn hold_time(&self) -> Option<Duration> {
@@ -207,12 +220,10 @@ impl Session {
         let owed = mem::take(&mut self.owed);
         let open = owed.open.then(|| Message::Open(self.open.clone()));
         let keepalive = owed.keepalive.then_some(Message::Keepalive);
-        let refreshes = owed.refresh.iter().map(|ip| {
-            Message::RouteRefresh(RouteRefresh {
-                family: ip.family(),
-                kind: RefreshKind::REQUEST,
-            })
-        });
+        let refreshes = owed
+            .refresh
+            .iter()
+            .map(|ip| Message::RouteRefresh(RouteRefresh::new(ip.family(), RefreshKind::REQUEST)));
         for message in open.into_iter().chain(keepalive).chain(refreshes) {
             write_message(&message, out, sent);
         }
@@ -245,6 +256,10 @@ impl Session {
         }
         farewell
     }
+}
+
+pub(super) fn send_hold_time(hold_time: Duration) -> Duration {
+    SEND_HOLD_TIME.max(hold_time * 2)
 }
 
 /// RFC 6608 §4.

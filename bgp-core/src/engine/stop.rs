@@ -4,7 +4,7 @@
 
 use std::time::Instant;
 
-use super::Engine;
+use super::{Engine, Peer};
 use crate::{DownReason, State};
 
 impl Engine {
@@ -35,10 +35,7 @@ impl Engine {
 
     /// Whether `poll_transmit` has given out every UPDATE that is owed.
     pub fn is_flushed(&self) -> bool {
-        !self
-            .peers
-            .values()
-            .any(|peer| peer.has_routes_to_send(&self.common))
+        !self.peers.values().any(Peer::has_routes_to_send)
     }
 
     /// Ends every session with a Cease that carries `message`. Peers drop our routes at once.

@@ -2,6 +2,9 @@
 //!
 //! Each prefix has a numbered slot, so that what a peer has been sent or is owed is one bit.
 
+use std::collections::BTreeSet;
+use std::mem;
+
 use ipnet::IpNet;
 
 use super::interner::Interner;
@@ -15,6 +18,9 @@ pub(crate) type Slot = u32;
 /// The number of an interned [`Route`].
 pub(super) type RouteId = u32;
 
+/// Further prefixes that are withdrawn during a graceful restart go with End-of-RIB.
+const MAX_DISOWNED: usize = 1 << 20;
+
 #[derive(Debug, Default)]
 pub(crate) struct Originated {
     entries: Vec<Entry>,
@@ -22,6 +28,8 @@ pub(crate) struct Originated {
     free: Vec<Slot>,
     routes: Interner<Route>,
     announced: usize,
+    /// What was withdrawn during a graceful restart. Each is held until that ends.
+    disowned: BTreeSet<Slot>,
 }
 
 #[derive(Debug)]
@@ -68,6 +76,34 @@ impl Originated {
         self.announced -= 1;
         self.free_if_unused(slot);
         Some(slot)
+    }
+
+    /// Notes that peers may hold `prefix` from an earlier process, and should not. Returns its
+    /// slot, if that is news.
+    pub(crate) fn disown(&mut self, prefix: IpNet) -> Option<(Slot, Ip)> {
+        if self.disowned.len() >= MAX_DISOWNED {
+            return None;
+        }
+        let slot = self.slot_for(prefix);
+        self.disowned.insert(slot).then(|| {
+            self.hold(slot);
+            (slot, Ip::of(prefix))
+        })
+    }
+
+    /// The disowned slots that have not been announced since.
+    pub(crate) fn disowned(&self) -> Vec<(Slot, Ip)> {
+        let unannounced = |&slot: &Slot| match self.entry(slot) {
+            (prefix, None) => Some((slot, Ip::of(prefix))),
+            (_, Some(_)) => None,
+        };
+        self.disowned.iter().filter_map(unannounced).collect()
+    }
+
+    pub(crate) fn forget_disowned(&mut self) {
+        for slot in mem::take(&mut self.disowned) {
+            self.release(slot);
+        }
     }
 
     pub(crate) fn get(&self, prefix: IpNet) -> Option<(Slot, &Route)> {

@@ -38,6 +38,14 @@ impl Outbox {
         }
     }
 
+    /// Owes the slot's withdrawal even if this session was never sent it.
+    pub(crate) fn withdraw_stale(&mut self, slot: Slot, table: &mut Originated) {
+        if self.sent.insert(slot) {
+            table.hold(slot);
+        }
+        self.update(slot, false);
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.to_withdraw.is_empty() && self.to_announce.is_empty()
     }

@@ -10,11 +10,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::task::yield_now;
-use tokio::time::timeout;
+use tokio::time::{MissedTickBehavior, interval, timeout};
 
-use super::host::{interface_name, scope_of};
+use super::host::{Host, interface_name, scope_of};
 use super::shared::{Shared, State};
-use super::{source, tcp};
+use super::{route_lookup, source, tcp};
+use crate::config::is_link_local;
 use crate::engine::{ConnectionId, Link, Transport};
 
 /// The most that is read before other tasks get a turn.
@@ -23,7 +24,7 @@ const READ_SIZE: usize = 16 * 1024;
 const LINGER: Duration = Duration::from_secs(1);
 /// With more connections than this beyond the engine's, one that closes does not linger.
 const MAX_LINGERING: usize = 128;
-/// How often a session that lacks a next hop looks for new addresses on its interface.
+/// How often a session checks that it has its next hops.
 const ADDRESS_RECHECK: Duration = Duration::from_secs(5);
 
 /// The engine's hold on a connection's task.
@@ -83,7 +84,7 @@ pub(super) fn admit(
     match state.engine.handle_accept(now, &link) {
         Ok((id, transport)) => start(shared, state, id, transport, Some(socket)),
         // A courtesy to a stranger, which gets one try and no task.
-        Err(farewell) => tcp::send_last(&socket, &farewell),
+        Err(refused) => tcp::send_last(&socket, refused.farewell()),
     }
 }
 
@@ -132,13 +133,17 @@ impl Connection {
         let stream = match accepted {
             Some(socket) => tcp::adopt(socket, &self.transport)?,
             None => {
-                let source = source::choose(&self.shared, &self.transport).await?;
+                let source = source::choose(&self.shared, self.id, &self.transport).await?;
                 self.bind(source)?;
                 tcp::dial(source, &self.transport).await?
             }
         };
-        let remote = self.transport.remote;
-        let link = describe(&self.shared, stream.local_addr()?, remote).await;
+        // A sandbox may forbid netlink. The session's own address is next hop enough then.
+        let host = self.shared.host().await.unwrap_or_else(|error| {
+            tracing::debug!("cannot list the host's addresses: {error}");
+            Arc::default()
+        });
+        let link = describe(&host, stream.local_addr()?, self.transport.remote);
         Ok((stream, link))
     }
 
@@ -159,19 +164,17 @@ impl Connection {
             .engine(|engine, now| engine.handle_connected(now, self.id, link));
         let mut input = Vec::with_capacity(READ_SIZE);
         let mut output = Vec::new();
-        let mut addresses_read = Instant::now();
+        let mut recheck = interval(ADDRESS_RECHECK);
+        recheck.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             if let Some(farewell) = self.refill(&mut output) {
                 output.extend(farewell);
                 self.linger(&mut stream, &output).await;
                 return Ok(());
             }
-            if output.is_empty() && addresses_read.elapsed() > ADDRESS_RECHECK {
-                addresses_read = Instant::now();
-                self.recheck_addresses(&stream)?;
-            }
             tokio::select! {
                 () = self.wake.notified() => continue,
+                _ = recheck.tick() => self.recheck_addresses(&stream)?,
                 ready = stream.readable() => {
                     ready?;
                     if !self.read(&stream, &mut input)? {
@@ -214,19 +217,28 @@ impl Connection {
         Ok(true)
     }
 
-    /// An address may come after the session, as one from SLAAC or DHCP does.
+    /// Addresses come and go under a session, as those from SLAAC or DHCP do. Listing them is
+    /// costly on a host with many, so that is done only if a next hop is wanting or gone.
     fn recheck_addresses(&self, stream: &TcpStream) -> io::Result<()> {
-        if !self
-            .shared
-            .engine(|engine, _| engine.lacks_next_hop(self.id))
-        {
+        let (is_wanting, borrowed) = self.shared.engine(|engine, _| {
+            (
+                engine.lacks_next_hop(self.id),
+                engine.borrowed_next_hops(self.id),
+            )
+        });
+        let is_gone = |address| {
+            !is_link_local(address) && matches!(route_lookup::is_local(address), Ok(false))
+        };
+        if !is_wanting && !borrowed.into_iter().any(is_gone) {
             return Ok(());
         }
         let (local, remote) = (stream.local_addr()?, self.transport.remote);
         let (shared, id) = (self.shared.clone(), self.id);
         tokio::spawn(async move {
-            let link = describe(&shared, local, remote).await;
-            shared.engine(|engine, now| engine.handle_link(now, id, link));
+            if let Ok(host) = shared.host().await {
+                let link = describe(&host, local, remote);
+                shared.engine(|engine, now| engine.handle_link(now, id, link));
+            }
         });
         Ok(())
     }
@@ -268,16 +280,8 @@ fn write(stream: &TcpStream, output: &mut Vec<u8>) -> io::Result<()> {
     Ok(())
 }
 
-async fn describe(shared: &Shared, local: SocketAddr, remote: SocketAddr) -> Link {
+fn describe(host: &Host, local: SocketAddr, remote: SocketAddr) -> Link {
     let link = Link::new(local.ip(), remote);
-    // A sandbox may forbid netlink. The session's own address is next hop enough then.
-    let host = match shared.host().await {
-        Ok(host) => host,
-        Err(error) => {
-            tracing::debug!("cannot list the host's addresses: {error}");
-            return link;
-        }
-    };
     match host.interface_with(local.ip().to_canonical(), scope_of(local)) {
         Some(interface) => link
             .interface(&interface.name)

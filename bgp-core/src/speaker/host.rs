@@ -58,7 +58,8 @@ impl Host {
                 loopback: entry.flags.contains(InterfaceFlags::IFF_LOOPBACK),
                 mac: link
                     .filter(|link| link.halen() == 6)
-                    .and_then(|link| link.addr()),
+                    .and_then(|link| link.addr())
+                    .filter(|mac| *mac != [0; 6]),
                 addresses: Vec::new(),
             });
         };

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::io;
+use std::iter::successors;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -73,6 +74,34 @@ impl Listeners {
         self.tasks = self.listeners.iter().map(serve).collect();
     }
 
+    /// Fails if a peer that never dials would find another key than its own on every listener.
+    pub(super) fn check_keys(&self, peers: &[(&PeerConfig, Option<IpNet>)]) -> Result<(), Error> {
+        let holders = |listener: &Listener| listener.key_holders(peers);
+        let holders: Vec<_> = self.listeners.iter().map(holders).collect();
+        for &(config, from) in peers {
+            let Some(from) = from.filter(|_| !config.dials()) else {
+                continue;
+            };
+            let listeners = self.listeners.iter().zip(&holders);
+            let rivals: Option<Vec<_>> = listeners
+                .filter(|(listener, _)| listener.serves(config))
+                .map(|(_, holders)| {
+                    // The kernel takes the key of the longest prefix that matches.
+                    let holder =
+                        successors(Some(from), IpNet::supernet).find_map(|net| holders.get(&net));
+                    holder.filter(|holder| holder.password != config.password)
+                })
+                .collect();
+            if let Some(rival) = rivals.unwrap_or_default().first() {
+                return Err(Error::PasswordConflict {
+                    locked_out: config.id(),
+                    key_of: rival.id(),
+                });
+            }
+        }
+        Ok(())
+    }
+
     /// Sets each listener up for these peers, each given with the addresses that it comes from.
     ///
     /// A connection that was waiting when its key was set is unsigned, so it is dropped. The others
@@ -86,12 +115,8 @@ impl Listeners {
             listener
                 .set_ttl_filter(peers)
                 .map_err(failed_to("set TTL security on a listener"))?;
-            let keys = peers.iter().filter_map(|&(config, from)| {
-                Some((
-                    from.filter(|_| listener.serves(config))?,
-                    config.password.clone()?,
-                ))
-            });
+            let holders = listener.key_holders(peers).into_iter();
+            let keys = holders.filter_map(|(from, config)| Some((from, config.password.clone()?)));
             let added = listener
                 .set_keys(keys.collect())
                 .map_err(failed_to(format!(
@@ -155,6 +180,23 @@ impl Listener {
             local.is_ipv6()
         };
         family_fits && (local.is_unspecified() || peer.source.is_none_or(|source| source == local))
+    }
+
+    /// Whose key each remote prefix gets. A peer that can dial gives way to one that cannot.
+    fn key_holders<'a>(
+        &self,
+        peers: &[(&'a PeerConfig, Option<IpNet>)],
+    ) -> BTreeMap<IpNet, &'a PeerConfig> {
+        let mut holders = BTreeMap::new();
+        for &(config, from) in peers {
+            if let Some(from) = from.filter(|_| config.password.is_some() && self.serves(config)) {
+                let holder = holders.entry(from).or_insert(config);
+                if holder.dials() && !config.dials() {
+                    *holder = config;
+                }
+            }
+        }
+        holders
     }
 
     fn set_ttl_filter(&mut self, peers: &[(&PeerConfig, Option<IpNet>)]) -> io::Result<()> {

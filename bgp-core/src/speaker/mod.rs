@@ -11,6 +11,7 @@ mod events;
 mod host;
 mod listener;
 mod md5;
+mod route_lookup;
 mod router_id;
 mod shared;
 mod source;
@@ -30,6 +31,7 @@ pub use self::events::Events;
 use self::host::Host;
 use self::listener::Listeners;
 use self::shared::Shared;
+use crate::config::SharedAddresses;
 use crate::engine::{Engine, check_prefixes};
 use crate::{
     Error, Export, PeerConfig, PeerId, PeerStatus, Query, ReceivedRoute, Route, SpeakerConfig,
@@ -151,7 +153,7 @@ impl Speaker {
     }
 
     /// Withdraws the prefixes, ahead of any announcement that is queued. Those that are not
-    /// announced are passed over.
+    /// announced are passed over, except while [restarting](SpeakerConfig::restarting).
     pub async fn withdraw(
         &self,
         prefixes: impl IntoIterator<Item = impl Into<IpNet>>,
@@ -182,9 +184,15 @@ impl Speaker {
         &self,
         addresses: impl IntoIterator<Item = impl Into<IpNet>>,
     ) -> Result<(), Error> {
+        let addresses = SharedAddresses::new(addresses);
         self.0
             .shared
-            .engine(|engine, now| engine.set_shared_addresses(now, addresses))
+            .engine(|engine, now| engine.replace_shared(now, addresses))
+    }
+
+    /// The peer with this ID, which may be a member of a subnet.
+    pub async fn peer(&self, id: &PeerId) -> Option<PeerStatus> {
+        self.0.shared.engine(|engine, now| engine.peer(now, id))
     }
 
     /// Every peer, in the order of their names.
@@ -224,7 +232,8 @@ impl Speaker {
         self.0.shared.subscribe()
     }
 
-    /// Ends the wait that [`SpeakerConfig::restarting`] began: sends the routes, then End-of-RIB.
+    /// Ends the wait that [`SpeakerConfig::restarting`] began, with End-of-RIB. Peers then drop
+    /// the old routes that were not announced again.
     pub async fn finish_restart(&self) -> Result<(), Error> {
         self.0.shared.engine(Engine::finish_restart)
     }
@@ -232,7 +241,7 @@ impl Speaker {
     /// Withdraws every route, sends Cease with this message, and stops.
     ///
     /// It waits until the peers have been told, or about two seconds for one that is stuck.
-    pub async fn shutdown(&self, message: &str) -> Result<(), Error> {
+    pub async fn shutdown(&self, message: &str) {
         let shared = &self.0.shared;
         shared.engine(Engine::begin_shutdown);
         shared
@@ -240,14 +249,13 @@ impl Speaker {
             .await;
         shared.engine(|engine, now| engine.shutdown(now, message));
         shared.stop(PATIENCE).await;
-        Ok(())
     }
 
     /// Stops for a restart, so that peers that agreed to graceful restart keep the routes.
     ///
     /// First their BFD sessions are [paused](crate::bfd::Session::pause), and those of other peers
     /// go AdminDown. Then every connection closes without a NOTIFICATION.
-    pub async fn suspend(&self) -> Result<(), Error> {
+    pub async fn suspend(&self) {
         let shared = &self.0.shared;
         shared.engine(Engine::begin_suspend);
         shared
@@ -257,7 +265,6 @@ impl Speaker {
             .await;
         shared.engine(Engine::suspend);
         shared.stop(PATIENCE).await;
-        Ok(())
     }
 }
 

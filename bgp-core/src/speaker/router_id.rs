@@ -4,36 +4,21 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 
-use super::host::Host;
+use super::host::{Host, Interface};
 use crate::config::is_link_local;
 use crate::error::{Error, invalid};
 
 /// Picks an ID that is the same after a restart and differs from other nodes'.
 ///
-/// Early interfaces are preferred, since later ones, such as a container bridge, come and go and
-/// often have the same address on every node. Host routes come last, since they may be VIPs.
+/// The first interface that is in use decides, since later ones, such as a container bridge, come
+/// and go and often have the same address on every node.
 pub(super) fn derive(host: &Host) -> Result<Ipv4Addr, Error> {
     let interfaces = || {
         host.interfaces
             .iter()
             .filter(|interface| !interface.loopback)
     };
-    let from_address = interfaces().find_map(|interface| {
-        let usable = interface
-            .addresses
-            .iter()
-            .filter(|address| is_global(address.addr()));
-        // The kernel lists IPv6 addresses newest first, and temporary ones keep coming.
-        let v6_last = |address: &&IpNet| address.addr().is_ipv6();
-        let address = usable
-            .filter(|address| !is_host_route(address))
-            .min_by_key(v6_last)?;
-        Some(match (address.addr(), interface.mac) {
-            (IpAddr::V4(address), _) => address,
-            (IpAddr::V6(_), Some(mac)) => hashed(&mac),
-            (IpAddr::V6(address), None) => hashed(&address.octets()),
-        })
-    });
+    let from_address = interfaces().find_map(from_interface);
     let from_mac = || {
         interfaces()
             .find_map(|interface| interface.mac)
@@ -43,6 +28,23 @@ pub(super) fn derive(host: &Host) -> Result<Ipv4Addr, Error> {
     match from_address.or_else(from_mac).or_else(from_name) {
         Some(router_id) => Ok(router_id),
         None => invalid("this host has nothing to derive a router ID from; set one"),
+    }
+}
+
+/// Its IPv4 subnet address, or else its MAC: a host route may be a VIP, and IPv6 addresses change.
+fn from_interface(interface: &Interface) -> Option<Ipv4Addr> {
+    if interface.addresses.is_empty() {
+        return None;
+    }
+    let subnet_address = (interface.addresses.iter())
+        .filter(|address| is_global(address.addr()) && !is_host_route(address))
+        .map(IpNet::addr)
+        .min_by_key(IpAddr::is_ipv6);
+    match (subnet_address, interface.mac) {
+        (Some(IpAddr::V4(address)), _) => Some(address),
+        (_, Some(mac)) => Some(hashed(&mac)),
+        (Some(IpAddr::V6(address)), None) => Some(hashed(&address.octets())),
+        (None, None) => None,
     }
 }
 
@@ -64,7 +66,6 @@ fn hashed(bytes: &[u8]) -> Ipv4Addr {
 
 #[cfg(test)]
 mod tests {
-    use super::super::host::Interface;
     use super::*;
 
     fn host(interfaces: &[(u8, &[&str])]) -> Host {
@@ -110,6 +111,20 @@ mod tests {
             .collect();
         assert_eq!(ids.len(), 255);
         assert!(ids.iter().all(|id| (1..127).contains(&id.octets()[0])));
+    }
+
+    #[test]
+    fn an_uplink_with_no_subnet_of_its_own_still_wins_over_a_common_bridge() {
+        for uplink in ["fe80::b/64", "192.0.2.11/32", "169.254.0.2/30"] {
+            let id = |mac| {
+                derive(&host(&[
+                    (7, &[]),
+                    (mac, &[uplink]),
+                    (9, &["172.17.0.1/16"]),
+                ]))
+            };
+            assert_ne!(id(1).unwrap(), id(2).unwrap(), "{uplink}");
+        }
     }
 
     #[test]

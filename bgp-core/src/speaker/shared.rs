@@ -16,6 +16,7 @@ use super::discovery::Discoveries;
 use super::host::{Host, HostReader};
 use super::listener::Listeners;
 use super::{Events, failed_to, md5};
+use crate::config::Target;
 use crate::engine::{Action, ConnectionId, Engine};
 use crate::{Error, Event, PeerConfig};
 
@@ -98,13 +99,23 @@ impl Shared {
     fn dispatch(self: &Arc<Self>, state: &mut State) {
         while let Some(action) = state.engine.poll_action() {
             match action {
-                Action::Dial(id, transport) => connection::start(self, state, id, transport, None),
-                Action::Transmit(id) => connection::wake(state, id, None),
-                Action::Close(id, farewell) => connection::wake(state, id, Some(farewell)),
-                Action::StartBfd(peer, path, config) => state.bfd.start(peer, path, config),
-                Action::ResumeBfd(peer, path, config) => state.bfd.resume(peer, path, config),
-                Action::PauseBfd(peer, time) => state.bfd.stop(&peer, Some(time)),
-                Action::StopBfd(peer) => state.bfd.stop(&peer, None),
+                Action::Dial {
+                    connection,
+                    transport,
+                } => connection::start(self, state, connection, transport, None),
+                Action::Transmit { connection } => connection::wake(state, connection, None),
+                Action::Close {
+                    connection,
+                    farewell,
+                } => connection::wake(state, connection, Some(farewell)),
+                Action::StartBfd {
+                    peer,
+                    path,
+                    config,
+                    resume,
+                } => state.bfd.start(peer, path, config, resume),
+                Action::PauseBfd { peer, time } => state.bfd.stop(&peer, Some(time)),
+                Action::StopBfd { peer } => state.bfd.stop(&peer, None),
             }
         }
         while let Some(event) = state.engine.poll_event() {
@@ -210,6 +221,16 @@ impl Shared {
         let _runtime = self.runtime.enter();
         let peers = state.engine.configs_with(candidate);
         let configs = || peers.iter().map(|&(config, _)| config);
+        match state.listeners.check_keys(&peers) {
+            // An unnumbered peer's address comes later, when there is no call left to refuse.
+            Err(conflict) if candidate.is_none() => tracing::warn!("{conflict}"),
+            Err(_) => {
+                let mut fixed = peers.clone();
+                fixed.retain(|(config, _)| config.target != Target::Unnumbered);
+                state.listeners.check_keys(&fixed)?;
+            }
+            Ok(()) => {}
+        }
         state.bfd.provide(configs())?;
         state.discoveries.provide(self, configs())?;
         for (socket, remote) in state.listeners.provide(&peers)? {

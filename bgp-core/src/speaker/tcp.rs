@@ -63,6 +63,7 @@ fn configure(socket: &Socket, transport: &Transport) -> io::Result<()> {
         (Some(ttl), IpAddr::V4(_)) => socket.set_min_ttl_v4(ttl.into())?,
         (Some(ttl), IpAddr::V6(_)) => socket.set_min_hopcount_v6(ttl.into())?,
     }
+    socket.set_tcp_user_timeout(transport.send_timeout)?;
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_notsent_lowat(MAX_UNSENT)
 }
@@ -89,4 +90,37 @@ pub(super) fn while_trying<E: Into<io::Error>>(
     action: impl AsRef<str>,
 ) -> impl FnOnce(E) -> io::Error {
     move |cause| io::Error::other(format!("cannot {}: {}", action.as_ref(), cause.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+    use std::time::Duration;
+
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_peer_that_reads_nothing_times_out_though_every_write_was_accepted() {
+        let listener = TcpSocket::new_v4().unwrap();
+        listener.set_recv_buffer_size(1024).unwrap();
+        listener.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+        let listener = listener.listen(1).unwrap();
+        let transport = Transport {
+            remote: listener.local_addr().unwrap(),
+            source: None,
+            interface: None,
+            password: None,
+            ttl: 1,
+            min_ttl: None,
+            send_timeout: Some(Duration::from_secs(1)),
+        };
+        let mut stream = dial(Ipv4Addr::LOCALHOST.into(), &transport).await.unwrap();
+        let _deaf = listener.accept().await.unwrap();
+
+        stream.write_all(&[0; 16 * 1024]).await.unwrap();
+        let outcome = tokio::time::timeout(Duration::from_secs(60), stream.read_u8()).await;
+        assert_eq!(outcome.unwrap().unwrap_err().kind(), ErrorKind::TimedOut);
+    }
 }

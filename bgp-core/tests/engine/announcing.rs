@@ -65,7 +65,10 @@ fn a_router_with_no_capabilities_gets_as_trans_and_ipv4_only() {
     let bare = Open::new(ROUTER_AS, 90, ROUTER, Vec::new());
     let (mut sim, id) = Sim::established(router().local_asn(4_200_000_000), bare);
     sim.announce(&[VIP, VIP6], &Route::new());
-    assert_eq!(sim.export(VIP6), Export::Held(HoldReason::FamilyNotAgreed));
+    assert_eq!(
+        sim.export(VIP6),
+        Export::Withheld(WithholdReason::FamilyNotAgreed)
+    );
     let wire = sim.wire(id);
     assert_eq!(wire.open.as_ref().unwrap().my_as, 23456);
     assert!(
@@ -107,11 +110,8 @@ fn the_next_hop_suits_the_session() {
             (sim.wire(id).route(VIP).0, sim.wire(id).route(VIP6).0),
             (for_v4, for_v6)
         );
-        assert_eq!(
-            sim.export(VIP),
-            Export::Sent {
-                next_hop: for_v4.address()
-            }
+        assert!(
+            matches!(sim.export(VIP), Export::Announced { next_hop, .. } if next_hop == for_v4.address())
         );
     }
 }
@@ -133,17 +133,30 @@ fn a_link_with_only_link_local_addresses_carries_ipv4_only_with_rfc_8950() {
 }
 
 #[test]
-fn a_routes_ipv6_next_hop_is_not_swapped_for_ours() {
+fn a_routes_ipv6_next_hop_serves_ipv4_only_with_rfc_8950() {
+    let third_party = v6("2001:db8::77", None);
+    for (open, for_v4) in [
+        (open(), NextHop::V4(NODE)),
+        (open_with_rfc_8950(), third_party),
+    ] {
+        let (mut sim, id) = Sim::established(PeerConfig::new(ip("2001:db8::1"), ROUTER_AS), open);
+        sim.announce(&[VIP, VIP6], &Route::new().next_hop(ip("2001:db8::77")));
+        assert_eq!(sim.wire(id).route(VIP).0, for_v4);
+        assert_eq!(sim.wire(id).route(VIP6).0, third_party);
+    }
+}
+
+#[test]
+fn a_next_hop_from_the_interface_stays_for_as_long_as_its_address() {
     let (mut sim, id) = Sim::established(router(), open());
-    sim.announce(&[VIP, VIP6], &Route::new().next_hop(ip("2001:db8::77")));
-    assert_eq!(sim.export(VIP), Export::Held(HoldReason::NoIpv4NextHop));
-    assert!(
-        sim.wire(id)
-            .table
-            .values()
-            .map(|route| route.0)
-            .eq([v6("2001:db8::77", None)])
-    );
+    sim.announce(&[VIP6], &Route::new());
+    sim.addresses.insert(0, net("2001:db8::12/64"));
+    sim.relink(id);
+    assert_eq!(sim.wire(id).route(VIP6).0.address(), ip("2001:db8::11"));
+
+    sim.addresses.retain(|own| own.addr() != ip("2001:db8::11"));
+    sim.relink(id);
+    assert_eq!(sim.wire(id).route(VIP6).0.address(), ip("2001:db8::12"));
 }
 
 #[test]
@@ -152,14 +165,16 @@ fn a_vip_is_no_next_hop_and_a_later_address_releases_the_route() {
     sim.addresses = nets(&["192.0.2.11/24", "2001:db8:f::10/64", "fe80::11/64"]);
     let id = sim.answer(open());
     sim.announce(&[VIP6], &Route::new());
-    assert_eq!(sim.export(VIP6), Export::Held(HoldReason::NoIpv6NextHop));
-    assert!(sim.wire(id).table.is_empty() && sim.engine.lacks_next_hop(id));
-    assert_eq!((sim.status().announced, sim.status().held), (0, 1));
+    assert_eq!(
+        sim.export(VIP6),
+        Export::Withheld(WithholdReason::NoIpv6NextHop)
+    );
+    assert!(sim.wire(id).table.is_empty());
+    assert_eq!((sim.status().announced, sim.status().withheld), (0, 1));
 
     sim.addresses.push(net("2001:db8::11/64"));
     sim.relink(id);
     assert_eq!(sim.wire(id).route(VIP6).0.address(), ip("2001:db8::11"));
-    assert!(!sim.engine.lacks_next_hop(id));
 }
 
 #[test]
@@ -169,7 +184,10 @@ fn a_route_that_stops_naming_a_peer_is_withdrawn_from_it() {
     assert_eq!(sim.wire(id).table.len(), 1);
     sim.announce(&[VIP], &Route::new().peers(["another"]));
     assert!(sim.wire(id).table.is_empty());
-    assert_eq!(sim.export(VIP), Export::Held(HoldReason::NotSelected));
+    assert_eq!(
+        sim.export(VIP),
+        Export::Withheld(WithholdReason::NotSelected)
+    );
 }
 
 #[test]
@@ -221,10 +239,7 @@ fn a_flood_of_refresh_requests_is_answered_once() {
     let (mut sim, id) = Sim::established(router(), open());
     sim.announce(&[VIP, VIP6], &Route::new());
     sim.wire(id).take_log();
-    let request = RouteRefresh {
-        family: Family::IPV4_UNICAST,
-        kind: RefreshKind::REQUEST,
-    };
+    let request = RouteRefresh::new(Family::IPV4_UNICAST, RefreshKind::REQUEST);
     sim.send_bytes(id, &encode(&Message::RouteRefresh(request)).repeat(500));
     assert_eq!(sim.wire(id).log, ["+1 -0"]);
 }

@@ -45,12 +45,7 @@ fn the_connection_dialled_by_the_higher_id_survives() {
             );
             sim.send(winner, &Message::Keepalive);
             sim.advance(secs(5));
-            assert_eq!(
-                sim.events,
-                [Event::PeerUp {
-                    peer: router().id()
-                }]
-            );
+            assert_eq!(sim.told(), ["up 192.0.2.1"]);
             assert_eq!(sim.wires.len(), 2, "the loser is not dialled again");
         }
     }

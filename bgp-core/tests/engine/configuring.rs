@@ -71,7 +71,7 @@ fn what_the_open_or_the_socket_depends_on_needs_a_new_session() {
         router().graceful_restart(secs(30)),
         router().local_asn(65000),
         router().port(1179),
-        PeerConfig::new(ip("192.0.2.2"), ROUTER_AS).name(router_id()),
+        PeerConfig::new(ip("192.0.2.2"), ROUTER_AS).with_id(router_id()),
     ] {
         let (mut sim, id) = Sim::established(router(), open());
         sim.update(changed);
@@ -137,11 +137,11 @@ fn a_removed_peer_is_told_and_forgotten() {
 #[test]
 fn a_second_session_to_a_router_needs_a_name_and_another_source() {
     let mut sim = Sim::with_peer(router());
-    for twin in [router().port(1179), router().name("again")] {
+    for twin in [router().port(1179), router().with_id("again")] {
         let refusal = sim.act(|engine, now| engine.add_peer(now, twin));
         assert!(matches!(refusal, Err(Error::DuplicatePeer(_))));
     }
-    sim.add(router().name("again").source(ip("192.0.2.12")));
+    sim.add(router().with_id("again").source(ip("192.0.2.12")));
     assert_eq!(
         sim.wires[&sim.latest()].transport.source,
         Some(ip("192.0.2.12"))
@@ -153,7 +153,7 @@ fn a_session_leaves_an_address_that_becomes_shared() {
     let (mut sim, id) = Sim::established(router(), open());
     sim.add(PeerConfig::new(ip("192.0.2.2"), ROUTER_AS).source(ip("192.0.2.12")));
     let refusal = sim.act(|engine, now| engine.set_shared_addresses(now, [net("192.0.2.8/29")]));
-    assert!(matches!(refusal, Err(Error::SharedAddress { .. })) && !sim.wire(id).closed);
+    assert!(matches!(refusal, Err(Error::SharedSource(_))) && !sim.wire(id).closed);
     sim.act(|engine, now| engine.set_shared_addresses(now, [net("192.0.2.11/32")]))
         .unwrap();
     assert!(sim.wire(id).closed);
@@ -189,7 +189,10 @@ fn contradictions_are_named() {
             router().interface("eth0\n").validate(),
             "not an interface name",
         ),
-        (router().name("a\x1b[2J").validate(), "control characters"),
+        (
+            router().with_id("a\x1b[2J").validate(),
+            "control characters",
+        ),
         (router().multihop(0).validate(), "1 to 255"),
         (router().families([]).validate(), "at least one family"),
         (router().local_asn(23456).validate(), "AS 23456"),

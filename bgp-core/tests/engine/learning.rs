@@ -232,7 +232,7 @@ fn changes_are_told_at_once_and_then_coalesced() {
     let (mut sim, id) = Sim::established(learner(), open());
     sim.events.clear();
     (0..50).for_each(|n| sim.offer(id, &hosts(n..n + 1), &path(&[ROUTER_AS])));
-    assert_eq!(sim.events, [Event::RoutesChanged { peer: router_id() }]);
+    assert_eq!(sim.told(), ["routes 192.0.2.1"]);
     sim.advance(Duration::from_millis(100));
     assert_eq!(sim.events.len(), 2);
     sim.offer(id, &hosts(0..50), &path(&[ROUTER_AS]));

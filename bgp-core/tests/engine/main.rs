@@ -1,6 +1,7 @@
 //! The engine in simulated time, against a scripted router that reads what is on the wire.
 
 mod announcing;
+mod bfd;
 mod collisions;
 mod configuring;
 mod learning;

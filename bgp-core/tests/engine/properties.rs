@@ -105,8 +105,8 @@ proptest! {
                 }
             }
             for (n, status) in sim.engine.peers(sim.now).iter().enumerate() {
-                let held = model.values().filter(|(_, peers)| peers >> n & 1 == 0).count();
-                prop_assert_eq!((status.announced, status.held), (sim.wires[&sessions[n]].table.len(), held));
+                let withheld = model.values().filter(|(_, peers)| peers >> n & 1 == 0).count();
+                prop_assert_eq!((status.announced, status.withheld), (sim.wires[&sessions[n]].table.len(), withheld));
             }
         }
         sim.wires.values_mut().for_each(|wire| wire.stalled = false);

@@ -1,26 +1,13 @@
-//! Graceful restart on both sides (RFC 4724), and BFD's part in a session (RFC 5882).
+//! Graceful restart on both sides (RFC 4724).
 
-use std::time::Duration;
-
-use bgp_core::engine::{Action, ConnectionId, Engine};
+use bgp_core::engine::{ConnectionId, Engine};
 use bgp_core::*;
-use bgp_wire::{Capability, Codec, GracefulRestart, Message, Open};
+use bgp_wire::{Codec, GracefulRestart, Message, NextHop};
 
 use crate::sim::*;
 
-fn graceful_open(restarting: bool, forwarding: bool) -> Open {
-    let families = vec![(Family::IPV4_UNICAST, forwarding)];
-    let offer = GracefulRestart {
-        restarting,
-        restart_time: 30,
-        families,
-        notification: true,
-    };
-    open_with(|open| open.capabilities.push(Capability::GracefulRestart(offer)))
-}
-
 /// A node that has learned two IPv4 routes and an IPv6 one from a router that can restart.
-fn helper(peer: PeerConfig) -> (Sim, ConnectionId) {
+pub(crate) fn helper(peer: PeerConfig) -> (Sim, ConnectionId) {
     let (mut sim, id) = Sim::established(peer.accept(Accept::All), graceful_open(false, false));
     sim.offer(id, &hosts(0..2), &path(&[ROUTER_AS]));
     sim.offer(id, &nets(&["::/0"]), &path(&[ROUTER_AS]));
@@ -35,21 +22,14 @@ fn staleness(sim: &Sim) -> Vec<bool> {
         .collect()
 }
 
-fn our_offer(sim: &Sim, id: ConnectionId) -> GracefulRestart {
-    sim.wires[&id]
-        .open
-        .as_ref()
-        .unwrap()
-        .graceful_restart()
-        .unwrap()
-        .clone()
-}
-
-fn report_bfd(sim: &mut Sim, state: BfdState, failures: u64, remote_independent: bool) {
-    let mut status = BfdStatus::default();
-    (status.state, status.failures, status.remote_independent) =
-        (state, failures, remote_independent);
-    sim.act(|engine, now| engine.handle_bfd(now, &router_id(), status));
+/// A node that has restarted, and is about to reach a router that holds these routes of it.
+fn restarted(stale: &[&str]) -> Sim {
+    let mut sim = Sim::new(node().restarting(true), 1);
+    sim.add(router().graceful_restart(secs(20)));
+    let route = (NextHop::V4(NODE), path(&[NODE_AS]));
+    let routes = stale.iter().map(|prefix| (net(prefix), route.clone()));
+    sim.wire(sim.latest()).table.extend(routes);
+    sim
 }
 
 #[test]
@@ -81,7 +61,7 @@ fn stale_routes_go_when_the_restart_time_is_up() {
     sim.events.clear();
     sim.advance(secs(1));
     assert_eq!(sim.learned(), []);
-    assert_eq!(sim.events, [Event::RoutesChanged { peer: router_id() }]);
+    assert_eq!(sim.told(), ["routes 192.0.2.1"]);
 }
 
 #[test]
@@ -142,24 +122,20 @@ fn only_a_router_that_restarted_may_replace_its_session() {
 #[test]
 fn a_router_is_asked_to_keep_our_routes_only_if_that_is_configured() {
     let (sim, id) = Sim::established(router(), graceful_open(false, false));
-    assert_eq!(our_offer(&sim, id), GracefulRestart::default());
+    assert_eq!(sim.wires[&id].restart_offer(), GracefulRestart::default());
 
     let (sim, id) = Sim::established(
         router().graceful_restart(secs(20)),
         graceful_open(false, false),
     );
-    let families = vec![(Family::IPV4_UNICAST, false), (Family::IPV6_UNICAST, false)];
-    let expected = GracefulRestart {
-        restart_time: 20,
-        families,
-        ..GracefulRestart::default()
-    };
-    assert_eq!(our_offer(&sim, id), expected);
+    let families = [(Family::IPV4_UNICAST, false), (Family::IPV6_UNICAST, false)];
+    let expected = GracefulRestart::new(20, families);
+    assert_eq!(sim.wires[&id].restart_offer(), expected);
     assert!(sim.status().graceful_restart);
 }
 
 #[test]
-fn after_a_restart_routes_and_end_of_rib_wait_for_the_word() {
+fn after_a_restart_routes_leave_at_once_and_end_of_rib_waits_for_the_word() {
     let mut sim = Sim::new(node().restarting(true), 1);
     sim.add(
         router()
@@ -169,99 +145,58 @@ fn after_a_restart_routes_and_end_of_rib_wait_for_the_word() {
     sim.refuse();
     sim.await_dial();
     let id = sim.answer(graceful_open(false, false));
-    let offer = our_offer(&sim, id);
+    let offer = sim.wires[&id].restart_offer();
     assert_eq!(
         (offer.restarting, offer.families),
         (true, vec![(Family::IPV4_UNICAST, true)])
     );
     sim.announce(&[VIP], &Route::new());
-    assert_eq!(sim.wire(id).take_log(), ["open", "keepalive"]);
-    assert_eq!(sim.export(VIP), Export::Queued);
+    assert_eq!(sim.wire(id).take_log(), ["open", "keepalive", "+1 -0"]);
 
     sim.act(Engine::finish_restart).unwrap();
-    assert_eq!(sim.wire(id).log, ["+1 -0", "end of ipv4-unicast"]);
+    assert_eq!(sim.wire(id).log, ["end of ipv4-unicast"]);
     sim.hang_up(id);
     sim.await_dial();
     let id = sim.answer(graceful_open(false, false));
-    assert!(!our_offer(&sim, id).restarting);
+    assert!(!sim.wires[&id].restart_offer().restarting);
 }
 
 #[test]
-fn suspending_stops_bfd_first_and_sends_no_notification() {
-    let peer = router()
-        .graceful_restart(secs(20))
-        .bfd(BfdConfig::default());
-    let (mut sim, helping) = Sim::established(peer, graceful_open(false, false));
-    sim.add(PeerConfig::new(ip("192.0.2.2"), ROUTER_AS).graceful_restart(secs(20)));
-    let plain = sim.answer(open());
+fn a_router_that_keeps_nothing_does_not_wait_for_a_restart() {
+    let mut sim = restarted(&[]);
+    sim.withdraw(&[VIP6]);
     sim.announce(&[VIP], &Route::new());
-
-    sim.act(Engine::begin_suspend);
-    assert!(
-        matches!(sim.bfd_actions.last(), Some(Action::PauseBfd(peer, _)) if *peer == router_id())
-    );
-    assert!(!sim.wire(helping).closed);
-    sim.act(Engine::suspend);
-    let wire = sim.wire(helping);
+    let id = sim.answer(open());
+    sim.withdraw(&["203.0.113.1/32"]);
     assert_eq!(
-        (wire.closed, wire.code(), wire.table.len()),
-        (true, None, 1)
-    );
-    assert_eq!(
-        (sim.wire(plain).closed, sim.wire(plain).code()),
-        (true, None)
+        sim.wire(id).log[2..],
+        ["+1 -0", "end of ipv4-unicast", "end of ipv6-unicast"]
     );
 }
 
 #[test]
-fn bfd_starts_on_the_sessions_addresses_and_follows_the_config() {
-    for (peer, expected) in [
-        (router(), (false, 255)),
-        (router().multihop(3), (true, 1)),
-        (router().multihop(3).ttl_security(true), (true, 253)),
-    ] {
-        let (mut sim, _) = Sim::established(peer.clone().bfd(BfdConfig::default()), open());
-        let Some(Action::StartBfd(_, path, _)) = sim.bfd_actions.pop() else {
-            panic!("no BFD")
-        };
-        assert_eq!((path.local, path.remote), (NODE.into(), ROUTER.into()));
-        assert_eq!((path.multihop, path.min_ttl), expected);
+fn during_a_restart_a_withdrawal_reaches_the_routes_of_the_last_process() {
+    let [early, fleeting, back, late, undecided] = [
+        "10.0.0.1/32",
+        "10.0.0.2/32",
+        "10.0.0.3/32",
+        "10.0.0.4/32",
+        "10.0.0.5/32",
+    ];
+    let mut sim = restarted(&[early, fleeting, back, late, undecided]);
+    sim.announce(&[fleeting], &Route::new());
+    sim.withdraw(&[early, fleeting, back]);
+    sim.announce(&[back], &Route::new());
+    let id = sim.answer(graceful_open(false, false));
+    (0..2).for_each(|_| sim.withdraw(&[late]));
+    assert_eq!(sim.wire(id).take_log()[2..], ["+0 -2", "+1 -0", "+0 -1"]);
+    assert!(sim.wire(id).table.keys().eq(&nets(&[back, undecided])));
+    assert_eq!((sim.status().announced, sim.status().withheld), (1, 0));
 
-        let faster = BfdConfig::new(Duration::from_millis(50), 3).unwrap();
-        sim.update(peer.clone().bfd(faster));
-        sim.update(peer);
-        let changes = [
-            Action::StartBfd(router_id(), path, faster),
-            Action::StopBfd(router_id()),
-        ];
-        assert_eq!(
-            (&sim.bfd_actions[..], sim.status().state),
-            (&changes[..], State::Established)
-        );
-    }
-}
-
-#[test]
-fn only_a_bfd_failure_ends_the_session_and_recovery_dials_at_once() {
-    let (mut sim, id) = helper(router().bfd(BfdConfig::default()));
-    report_bfd(&mut sim, BfdState::Up, 0, false);
-    report_bfd(&mut sim, BfdState::Down, 0, false);
-    assert!(!sim.wire(id).closed, "the peer only went AdminDown");
-    report_bfd(&mut sim, BfdState::Down, 1, false);
+    sim.act(Engine::finish_restart).unwrap();
+    sim.withdraw(&[undecided]);
     assert_eq!(
-        (sim.wire(id).code(), sim.learned()),
-        (Some(ErrorCode::BFD_DOWN), vec![])
+        sim.wire(id).log,
+        ["end of ipv4-unicast", "end of ipv6-unicast"]
     );
-    report_bfd(&mut sim, BfdState::Up, 1, false);
-    assert_eq!(sim.status().state, State::Connect);
-}
-
-#[test]
-fn bfd_cuts_a_restart_short_only_if_it_is_independent_of_the_routers_control_plane() {
-    for (independent, kept) in [(false, 2), (true, 0)] {
-        let (mut sim, id) = helper(router().bfd(BfdConfig::default()));
-        sim.hang_up(id);
-        report_bfd(&mut sim, BfdState::Down, 1, independent);
-        assert_eq!(sim.learned().len(), kept);
-    }
 }

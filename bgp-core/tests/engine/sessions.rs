@@ -38,7 +38,7 @@ fn a_peer_is_dialled_at_once_and_passes_each_state() {
         ),
         (4, 2)
     );
-    assert_eq!(sim.events, [Event::PeerUp { peer: router_id() }]);
+    assert_eq!(sim.told(), ["up 192.0.2.1"]);
     assert_eq!(
         sim.wire(id).log,
         [
@@ -122,6 +122,20 @@ fn a_peer_that_talks_but_does_not_read_meets_the_send_hold_timer() {
         sim.wire(id).code(),
         Some(ErrorCode::SEND_HOLD_TIMER_EXPIRED)
     );
+}
+
+#[test]
+fn the_socket_is_given_the_send_hold_time_and_its_expiry_is_no_restart() {
+    let (mut sim, id) = Sim::established(router().accept(Accept::All), graceful_open(false, false));
+    sim.offer(id, &hosts(0..1), &path(&[ROUTER_AS]));
+    assert_eq!(sim.wire(id).transport.send_timeout, Some(secs(480)));
+    let error = std::io::ErrorKind::TimedOut.into();
+    sim.act(|engine, now| engine.handle_closed(now, id, Some(&error)));
+    assert_eq!(
+        sim.status().down_reason,
+        Some(DownReason::SendHoldTimerExpired(secs(480)))
+    );
+    assert_eq!(sim.learned(), []);
 }
 
 #[test]
@@ -213,6 +227,14 @@ fn unacceptable_opens_are_refused_with_the_right_code_and_words() {
         assert_eq!(sim.wire(id).code(), Some(code));
         assert!(sim.why_down().contains(words), "{}", sim.why_down());
     }
+}
+
+#[test]
+fn a_peer_with_no_common_family_is_told_which_it_lacks() {
+    let plain = Open::new(ROUTER_AS, 90, ROUTER, Vec::new());
+    let (sim, id) = Sim::established(router().families([Family::IPV6_UNICAST]), plain);
+    let notification = sim.wires[&id].notification.as_ref().unwrap();
+    assert_eq!(notification.data(), [1, 4, 0, 2, 0, 1]);
 }
 
 #[test]
@@ -365,7 +387,8 @@ fn an_unnumbered_peer_is_dialled_once_it_is_heard() {
 #[test]
 fn a_shared_address_is_never_a_sessions_source() {
     let mut sim = Sim::with_peer(router());
-    sim.announce(&["192.0.2.11/32"], &Route::new());
+    sim.act(|engine, now| engine.set_shared_addresses(now, [net("192.0.2.11/32")]))
+        .unwrap();
     let id = sim.latest();
     assert!(!sim.act(|engine, now| engine.handle_source(now, id, NODE.into())));
     assert_eq!(
@@ -373,11 +396,20 @@ fn a_shared_address_is_never_a_sessions_source() {
         Some(DownReason::SharedSource(NODE.into()))
     );
     assert_eq!(sim.accept(ROUTER), None);
+}
 
-    sim.withdraw(&["192.0.2.11/32"]);
+#[test]
+fn announcing_the_nodes_own_address_does_not_lock_it_out() {
+    let mut sim = Sim::with_peer(router());
     sim.announce(&["192.0.0.0/16", "0.0.0.0/0"], &Route::new());
-    assert!(
-        sim.accept(ROUTER).is_some(),
-        "an aggregate does not make our address shared"
-    );
+    assert!(!sim.engine.avoids_source(sim.latest(), NODE.into()));
+    sim.announce(&["192.0.2.11/32"], &Route::new());
+    assert!(sim.engine.avoids_source(sim.latest(), NODE.into()));
+    let id = sim.answer(open());
+    assert_eq!(sim.status().state, State::Established, "there was no other");
+
+    sim.hang_up(id);
+    sim.await_dial();
+    assert!(!sim.engine.avoids_source(sim.latest(), NODE.into()));
+    assert!(sim.accept(ROUTER).is_some());
 }

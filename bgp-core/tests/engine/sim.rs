@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use bgp_core::engine::{Action, ConnectionId, Engine, Link};
 use bgp_core::*;
-use bgp_wire::{AttributeSet, Capability, Codec, Message, Open, Packer};
+use bgp_wire::{AttributeSet, Capability, Codec, GracefulRestart, Message, Open, Packer};
 
 pub(crate) use crate::wire::Wire;
 
@@ -97,11 +97,17 @@ impl Sim {
 
     fn perform(&mut self, action: Action) {
         match action {
-            Action::Dial(id, transport) => {
-                drop(self.wires.insert(id, Wire::new(transport, self.now)))
-            }
-            Action::Transmit(id) => self.wire(id).wants_polling = true,
-            Action::Close(id, farewell) => {
+            Action::Dial {
+                connection: id,
+                transport,
+                ..
+            } => drop(self.wires.insert(id, Wire::new(transport, self.now))),
+            Action::Transmit { connection: id, .. } => self.wire(id).wants_polling = true,
+            Action::Close {
+                connection: id,
+                farewell,
+                ..
+            } => {
                 self.wire(id).closed = true;
                 self.wire(id).receive(&farewell);
             }
@@ -257,6 +263,16 @@ impl Sim {
             .collect()
     }
 
+    /// Each event as its kind and its peer.
+    pub(crate) fn told(&self) -> Vec<String> {
+        let line = |event: &Event| match event {
+            Event::PeerUp { peer, .. } => format!("up {peer}"),
+            Event::RoutesChanged { peer, .. } => format!("routes {peer}"),
+            other => format!("{other:?}"),
+        };
+        self.events.iter().map(line).collect()
+    }
+
     pub(crate) fn export(&self, prefix: &str) -> Export {
         self.engine.exports(net(prefix))[0].1
     }
@@ -287,6 +303,14 @@ pub(crate) fn open_as(asn: u32) -> Open {
         Capability::FourByteAs(asn),
     ];
     Open::new(asn, 90, ROUTER, capabilities)
+}
+
+/// The OPEN of a router that keeps our routes over a restart, and asks the same for IPv4.
+pub(crate) fn graceful_open(restarting: bool, forwarding: bool) -> Open {
+    let mut offer = GracefulRestart::new(30, [(Family::IPV4_UNICAST, forwarding)]);
+    offer.restarting = restarting;
+    offer.notification = true;
+    open_with(|open| open.capabilities.push(Capability::GracefulRestart(offer)))
 }
 
 pub(crate) fn open_with(change: impl FnOnce(&mut Open)) -> Open {

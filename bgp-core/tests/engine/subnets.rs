@@ -2,12 +2,13 @@
 
 use std::net::Ipv4Addr;
 
+use bgp_core::engine::{ConnectionId, Engine};
 use bgp_core::*;
 
 use crate::sim::*;
 
 fn rack() -> PeerConfig {
-    PeerConfig::subnet(net("192.0.0.0/16"), PeerAs::External).name("rack")
+    PeerConfig::subnet(net("192.0.0.0/16"), PeerAs::External).with_id("rack")
 }
 
 fn names(sim: &Sim) -> Vec<String> {
@@ -93,7 +94,7 @@ fn half_open_connections_cannot_lock_a_real_peer_out() {
     assert_eq!(sim.wires.values().filter(|wire| !wire.closed).count(), 128);
     let id = sim.accept(ROUTER).unwrap();
     sim.handshake(id, open());
-    assert_eq!(sim.events, [Event::PeerUp { peer: router_id() }]);
+    assert_eq!(sim.told(), ["up 192.0.2.1"]);
 }
 
 #[test]
@@ -104,4 +105,38 @@ fn members_are_capped() {
         sim.handshake(id, open());
     }
     assert_eq!(sim.accept(ROUTER), None);
+}
+
+/// The restart and forwarding bits in the node's OPEN.
+fn restart_bits(sim: &Sim, id: ConnectionId) -> (bool, bool) {
+    let offer = sim.wires[&id].restart_offer();
+    (offer.restarting, offer.families[0].1)
+}
+
+#[test]
+fn a_member_that_dials_within_the_restart_time_is_told_of_the_restart() {
+    let mut sim = Sim::new(node().restarting(true), 1);
+    sim.add(rack().graceful_restart(secs(20)));
+    sim.act(Engine::finish_restart).unwrap();
+    sim.advance(secs(20));
+    let in_time = sim.accept(ROUTER).unwrap();
+    sim.advance(secs(1));
+    let late = sim.accept(ip("192.0.2.2")).unwrap();
+    assert_eq!(restart_bits(&sim, in_time), (true, true));
+    assert_eq!(restart_bits(&sim, late), (false, false));
+}
+
+#[test]
+fn a_member_that_keeps_our_routes_is_remembered_for_the_restart_time() {
+    let mut sim = Sim::with_peer(rack().graceful_restart(secs(20)));
+    for expected in [(false, false), (false, true)] {
+        let id = sim.accept(ROUTER).unwrap();
+        assert_eq!(restart_bits(&sim, id), expected);
+        sim.handshake(id, graceful_open(false, false));
+        sim.hang_up(id);
+        sim.advance(secs(19));
+    }
+    assert!(sim.engine.peer(sim.now, &router_id()).is_some());
+    sim.advance(secs(1));
+    assert_eq!(sim.engine.peer(sim.now, &router_id()), None);
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use bgp_core::engine::Transport;
 use bgp_core::{ErrorCode, IpNet, Notification};
-use bgp_wire::{AttributeSet, Codec, Message, NextHop, Open};
+use bgp_wire::{AttributeSet, Codec, GracefulRestart, Message, NextHop, Open};
 
 use crate::sim::net;
 
@@ -53,6 +53,15 @@ impl Wire {
 
     pub(crate) fn code(&self) -> Option<ErrorCode> {
         self.notification.as_ref().map(Notification::code)
+    }
+
+    pub(crate) fn restart_offer(&self) -> GracefulRestart {
+        self.open
+            .as_ref()
+            .unwrap()
+            .graceful_restart()
+            .unwrap()
+            .clone()
     }
 
     pub(crate) fn route(&self, prefix: &str) -> &(NextHop, AttributeSet) {

@@ -82,7 +82,6 @@ async fn a_peer_that_stops_reading_delays_neither_another_peer_nor_shutdown() {
     );
     tokio::time::timeout(PATIENCE, router.shutdown(""))
         .await
-        .unwrap()
         .unwrap();
 }
 
@@ -98,6 +97,9 @@ async fn a_subscriber_that_falls_behind_is_told() {
         drop(node);
         next_peer_down(&mut busy).await;
     }
-    assert_eq!(idle.next().await, Some(Event::Lagged { missed: 16 }));
+    assert!(matches!(
+        idle.next().await,
+        Some(Event::Lagged { missed: 16, .. })
+    ));
     assert!(matches!(idle.next().await, Some(Event::PeerUp { .. })));
 }

@@ -16,10 +16,12 @@ async fn a_vip_comes_and_goes_with_the_sessions_source_as_next_hop() {
         (route.prefix, route.next_hop, route.peer),
         (vip(), source, source.into())
     );
-    assert_eq!(
-        node.exports(vip()).await,
-        [(LOCALHOST.into(), Export::Sent { next_hop: source })]
-    );
+    let exports = node.exports(vip()).await;
+    let [(peer, Export::Announced { next_hop, .. })] = &exports[..] else {
+        panic!("{exports:?}")
+    };
+    assert_eq!((peer, *next_hop), (&LOCALHOST.into(), source));
+    assert_eq!(node.peer(peer).await.unwrap().announced, 1);
     node.withdraw([vip()]).await.unwrap();
     assert_eq!(routes(&router, 0).await, []);
 }
@@ -70,7 +72,7 @@ async fn shutdown_delivers_its_message_and_frees_the_port() {
     let mut events = node.subscribe();
     routes(&router, 1).await;
 
-    router.shutdown("maintenance").await.unwrap();
+    router.shutdown("maintenance").await;
     let expected = Notification::with_text(ErrorCode::ADMINISTRATIVE_SHUTDOWN, "maintenance");
     assert_eq!(
         next_peer_down(&mut events).await,
@@ -118,9 +120,10 @@ async fn a_graceful_restart_never_takes_the_route_from_the_router() {
     let old = announcing(peer.clone()).await;
     routes(&router, 1).await;
     peer_where(&router, bfd_is_up).await;
+    peer_where(&old, bfd_is_up).await;
 
-    old.suspend().await.unwrap();
-    let told = |peer: &PeerStatus| peer.state != State::Established && !bfd_is_up(peer);
+    old.suspend().await;
+    let told = |peer: &PeerStatus| peer.state != State::Established;
     assert_eq!(
         peer_where(&router, told).await.last_notification_received,
         None
@@ -130,6 +133,7 @@ async fn a_graceful_restart_never_takes_the_route_from_the_router() {
         .await
         .unwrap();
     new.add_peer(peer).await.unwrap();
+    peer_where(&new, bfd_is_up).await;
     assert_eq!(
         peer_where(&router, bfd_is_up).await.bfd.unwrap().failures,
         0

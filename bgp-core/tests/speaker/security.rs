@@ -54,6 +54,42 @@ async fn a_node_that_fails_a_check_gets_no_answer_until_it_is_put_right() {
 }
 
 #[tokio::test]
+async fn a_password_that_would_lock_a_passive_peer_out_is_refused() {
+    let here = own_address();
+    let first = PeerConfig::new(here, NODE_AS)
+        .with_id("a")
+        .password(key("a"));
+    let router = router(LOCALHOST, first).await;
+    let twin = PeerConfig::new(here, NODE_AS)
+        .with_id("b")
+        .interface("lo")
+        .port(1);
+    for twin in [twin.clone(), twin.clone().password(key("b"))] {
+        let refusal = router.add_peer(twin.passive(true)).await.unwrap_err();
+        assert!(
+            refusal
+                .to_string()
+                .starts_with("peer b could never connect"),
+            "{refusal}"
+        );
+    }
+
+    // One that dials needs no key on the listener, and must not take that of one that does not.
+    router.add_peer(twin.password(key("b"))).await.unwrap();
+    let _node = announcing(towards(&router).source(here).password(key("a"))).await;
+    assert_eq!(routes(&router, 1).await[0].peer, "a".into());
+}
+
+#[tokio::test]
+async fn a_subnets_password_covers_the_peers_within_it() {
+    let router = router(LOCALHOST, PeerConfig::new(own_address(), NODE_AS)).await;
+    let refusal = router.add_peer(any_node().password(key("all"))).await;
+    assert!(
+        matches!(refusal, Err(Error::PasswordConflict { key_of, .. }) if key_of.as_str() == "nodes")
+    );
+}
+
+#[tokio::test]
 async fn a_key_leaves_the_listener_with_its_peer() {
     let router = router(LOCALHOST, any_node().password(key("old"))).await;
     router.remove_peer(&"nodes".into()).await.unwrap();

@@ -35,7 +35,7 @@ pub(crate) async fn router(address: IpAddr, peer: PeerConfig) -> Speaker {
 }
 
 pub(crate) fn any_node() -> PeerConfig {
-    PeerConfig::subnet("127.0.0.0/8".parse().unwrap(), NODE_AS).name("nodes")
+    PeerConfig::subnet("127.0.0.0/8".parse().unwrap(), NODE_AS).with_id("nodes")
 }
 
 /// What a node needs to dial `router`.

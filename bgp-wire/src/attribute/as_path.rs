@@ -88,6 +88,12 @@ impl<'a> AsPathRef<'a> {
     }
 }
 
+impl fmt::Display for AsPathRef<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.to_path().fmt(f)
+    }
+}
+
 impl fmt::Debug for AsPathRef<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.to_path().fmt(f)

@@ -18,6 +18,7 @@ pub struct AttributeError {
 
 /// What a malformed attribute costs (RFC 7606 §2). Ordered, so `max` picks the harshest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Recovery {
     /// The routes stand, without the attribute.
     DiscardAttribute,

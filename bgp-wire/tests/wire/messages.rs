@@ -76,12 +76,9 @@ fn capabilities_read_alike_however_they_are_grouped() {
 
 #[test]
 fn each_capability_has_its_bytes() {
-    let restart = GracefulRestart {
-        restarting: true,
-        notification: true,
-        restart_time: 120,
-        families: vec![(V4, true), (V6, false)],
-    };
+    let mut restart = GracefulRestart::new(120, [(V4, true), (V6, false)]);
+    restart.restarting = true;
+    restart.notification = true;
     for (capability, bytes) in [
         (Capability::Multiprotocol(V6), "0104 0002 00 01"),
         (Capability::RouteRefresh, "0200"),
@@ -224,7 +221,7 @@ fn notification_data_is_cut_to_fit() {
 
 #[test]
 fn route_refresh_markers_have_one_length() {
-    let refresh = |kind| Message::RouteRefresh(RouteRefresh { family: V6, kind });
+    let refresh = |kind| Message::RouteRefresh(RouteRefresh::new(V6, kind));
     assert_eq!(
         encode(external(), &refresh(RefreshKind::END)),
         message(5, &hex("0002 02 01"))

@@ -114,13 +114,14 @@ fn attributes_must_leave_room_for_a_prefix() {
         ipv4_packer(external(), &attributes)
     };
     assert_eq!(packed(with_padding(4050), net("10.0.0.1/32")).len(), 4096);
-    assert_eq!(
+    assert!(matches!(
         with_padding(4051),
         Err(EncodeError::TooLarge {
             length: 4097,
-            limit: 4096
+            limit: 4096,
+            ..
         })
-    );
+    ));
     assert!(matches!(
         with_padding(65_536),
         Err(EncodeError::TooLarge { .. })

@@ -15,7 +15,7 @@ fn merged(attributes: &str) -> (String, Option<u32>) {
     assert_eq!(announced(&update), ["10.0.0.0/8"]);
     let attributes = update.attributes();
     (
-        attributes.as_path().to_path().to_string(),
+        attributes.as_path().to_string(),
         attributes.aggregator().map(|by| by.asn),
     )
 }

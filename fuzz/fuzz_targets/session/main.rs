@@ -71,10 +71,10 @@ fn apply(world: &mut World, operation: u8, argument: u8, rest: &mut &[u8]) {
         5 => world.say_with(|remote, out| remote.announce(family, argument, out)),
         6 => world.say_with(|remote, out| remote.withdraw(family, argument, out)),
         7 => world.say_with(|remote, out| remote.inbound().encode_end_of_rib(family, out)),
-        8 => world.say(&Message::RouteRefresh(RouteRefresh {
+        8 => world.say(&Message::RouteRefresh(RouteRefresh::new(
             family,
-            kind: RefreshKind(argument & 3),
-        })),
+            RefreshKind(argument & 3),
+        ))),
         9 => world.say(&Message::Notification(Notification::new(ErrorCode::new(
             argument >> 4,
             argument & 15,

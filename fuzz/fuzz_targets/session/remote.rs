@@ -105,12 +105,9 @@ impl Remote {
 
 /// An OPEN with the router ID, hold time and capabilities that `flags` select.
 pub fn open(asn: u32, flags: u8) -> Open {
-    let restart = GracefulRestart {
-        restarting: false,
-        notification: bit(flags, 7),
-        restart_time: 20,
-        families: vec![(Family::IPV4_UNICAST, true), (Family::IPV6_UNICAST, false)],
-    };
+    let families = [(Family::IPV4_UNICAST, true), (Family::IPV6_UNICAST, false)];
+    let mut restart = GracefulRestart::new(20, families);
+    restart.notification = bit(flags, 7);
     let optional = [
         Capability::FourByteAs(asn),
         Capability::Multiprotocol(Family::IPV6_UNICAST),

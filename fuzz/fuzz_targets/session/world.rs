@@ -186,11 +186,15 @@ impl World {
             return self.transmit();
         };
         match action {
-            Action::Dial(id, _) => self.dialling.push(id),
-            Action::Close(id, last_words) => {
+            Action::Dial { connection: id, .. } => self.dialling.push(id),
+            Action::Close {
+                connection: id,
+                farewell,
+                ..
+            } => {
                 self.dialling.retain(|dialling| *dialling != id);
                 for mut remote in self.remotes.extract_if(.., |remote| remote.id == id) {
-                    remote.hear(&last_words);
+                    remote.hear(&farewell);
                 }
             }
             _ => {}

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use lab::{Kind, Neighbor, Route, RouterConfig, Vipd, ip, link, net};
+use lab::{Kind, Neighbor, Route, RouterConfig, Vipd, eventually_eq, ip, link, net};
 
 use crate::rack::*;
 
@@ -31,18 +31,34 @@ fn ipv4_vip_gets_an_ipv6_next_hop_where_that_is_agreed(kind: Kind) {
 
 /// <https://github.com/cilium/cilium/issues/29951>
 #[test]
-fn ipv4_vip_with_no_usable_next_hop_is_held_back() {
+fn ipv4_vip_with_no_usable_next_hop_is_withheld() {
     let rack = ipv6_only();
     let mut router = rack.router(Kind::Bird, node(NODE_V6).dual_stack());
     let vipd = rack.vipd(TOR_V6, "");
 
     router.await_table(&[VIP_V6]);
-    vipd.await_peer("one VIP is held", |peer| {
-        (peer.announced, peer.held) == (1, 1)
+    vipd.await_peer("one VIP is withheld", |peer| {
+        (peer.announced, peer.withheld) == (1, 1)
     });
     // BIRD would drop a route with the wrong kind of next hop, and say so.
     let log = router.process().log();
     assert!(!log.contains("NEXT_HOP"), "{log}");
+}
+
+#[test]
+fn next_hop_of_the_other_family_follows_a_renumbering() {
+    let rack = Rack::new();
+    let router = rack.router(Kind::Bird, node(NODE_V4).dual_stack());
+    let _vipd = rack.vipd(TOR_V4, "");
+    assert_eq!(router.await_route(VIP_V6).next_hop, ip(NODE_V6));
+
+    rack.node
+        .run("ip address add 2001:db8::12/64 dev eth0 nodad");
+    rack.node
+        .run(&format!("ip address del {NODE_V6}/64 dev eth0"));
+
+    let next_hop = || router.await_route(VIP_V6).next_hop;
+    eventually_eq("the next hop", next_hop, ip("2001:db8::12"));
 }
 
 #[test]

@@ -110,13 +110,7 @@ impl<'a> Lease<'a> {
         }
         let client = vipd_proto::connect(&self.options.vipd_socket)
             .await
-            .map_err(|error| {
-                let causes =
-                    std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
-                        error.source()
-                    });
-                Status::unavailable(causes.last().unwrap_or(&error).to_string())
-            })?;
+            .map_err(|error| Status::unavailable(error.to_string()))?;
         Ok(self.client.insert(client).clone())
     }
 

@@ -163,9 +163,9 @@ impl Metrics {
             each(|p| p.announced as f64),
         );
         self.gauge(
-            "peer_routes_held",
+            "peer_routes_withheld",
             "Routes that the peer cannot be sent",
-            each(|p| p.held as f64),
+            each(|p| p.withheld as f64),
         );
         self.gauge(
             "peer_routes_received",
@@ -173,7 +173,7 @@ impl Metrics {
             each(|p| p.received as f64),
         );
         self.counter(
-            "peer_sessions",
+            "peer_times_established",
             "Sessions established",
             each(|p| p.times_established as f64),
         );
@@ -195,6 +195,7 @@ impl Metrics {
                 .map(move |vip| (labels([("vip", &vip.name)]), value(vip)))
         };
         let healths = [
+            ("pending", v1::Health::Pending),
             ("up", v1::Health::Up),
             ("degraded", v1::Health::Degraded),
             ("down", v1::Health::Down),
@@ -226,7 +227,7 @@ impl Metrics {
         self.gauge(
             "vip_lingering_connections",
             "Connections that keep a withdrawn VIP on the host",
-            each(|v| v.open_connections() as f64),
+            each(|v| v.lingering_connections() as f64),
         );
     }
 

@@ -71,12 +71,22 @@ pub(super) fn message(text: String) -> Result<String, Refusal> {
     Ok(text)
 }
 
-pub(super) fn drainable(vip: &str, backend: &str) -> Result<Drainable, Refusal> {
-    let target = match (vip, backend) {
-        ("", "") => Ok(Drainable::Node),
-        (vip, "") => vip.parse().map(Drainable::Vip),
-        ("", backend) => backend.parse().map(Drainable::Backend),
-        _ => Err("give a VIP or a backend, not both".to_owned()),
+pub(super) fn drain_target(request: v1::DrainRequest) -> Result<Drainable, Refusal> {
+    use v1::drain_request::Target;
+    let target = match request.target {
+        None => Ok(Drainable::Node),
+        Some(Target::Vip(vip)) => vip.parse().map(Drainable::Vip),
+        Some(Target::Backend(backend)) => backend.parse().map(Drainable::Backend),
+    };
+    target.map_err(Refusal::Invalid)
+}
+
+pub(super) fn undrain_target(request: v1::UndrainRequest) -> Result<Drainable, Refusal> {
+    use v1::undrain_request::Target;
+    let target = match request.target {
+        None => Ok(Drainable::Node),
+        Some(Target::Vip(vip)) => vip.parse().map(Drainable::Vip),
+        Some(Target::Backend(backend)) => backend.parse().map(Drainable::Backend),
     };
     target.map_err(Refusal::Invalid)
 }

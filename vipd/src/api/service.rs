@@ -57,17 +57,15 @@ impl Vipd for Service {
     }
 
     async fn drain(&self, request: Request<v1::DrainRequest>) -> Answer<v1::DrainResponse> {
-        let v1::DrainRequest { vip, backend } = request.get_ref();
         self.writer()?
-            .set_drained(requests::drainable(vip, backend)?, true)
+            .set_drained(requests::drain_target(request.into_inner())?, true)
             .await?;
         Ok(v1::DrainResponse {}.into())
     }
 
     async fn undrain(&self, request: Request<v1::UndrainRequest>) -> Answer<v1::UndrainResponse> {
-        let v1::UndrainRequest { vip, backend } = request.get_ref();
         self.writer()?
-            .set_drained(requests::drainable(vip, backend)?, false)
+            .set_drained(requests::undrain_target(request.into_inner())?, false)
             .await?;
         Ok(v1::UndrainResponse {}.into())
     }

@@ -87,13 +87,13 @@ pub(super) fn peer(peer: &PeerStatus) -> v1::Peer {
         local_asn: peer.local_asn,
         router_id: text(&peer.remote_router_id),
         state: state.into(),
-        since: duration(peer.time_in_state),
+        time_up_or_down: duration(peer.time_up_or_down),
         enabled: peer.enabled,
         hold_time: peer.hold_time.and_then(duration),
         families: peer.families.iter().map(family).collect(),
         received: peer.received as u64,
         announced: peer.announced as u64,
-        held: peer.held as u64,
+        withheld: peer.withheld as u64,
         times_established: peer.times_established,
         down_reason: text(&peer.down_reason),
         last_notification_received: text(&peer.last_notification_received),
@@ -141,12 +141,12 @@ fn vip(intent: &Intent, vip: &VipState, counters: &[BackendCounters], now: Insta
             name: probe.name.clone(),
             state: probe_state(state.verdict.map(|verdict| verdict == Verdict::Passing)),
             only_degrades: probe.only_degrades,
-            since: duration(now.saturating_duration_since(state.since)),
+            time_in_state: duration(now.saturating_duration_since(state.since)),
             last_error: text(&state.last_error),
         })
     });
     let health = match vip.health {
-        None => v1::Health::Unspecified,
+        None => v1::Health::Pending,
         Some(Health::Up) => v1::Health::Up,
         Some(Health::Degraded) => v1::Health::Degraded,
         Some(Health::Down) => v1::Health::Down,
@@ -179,7 +179,7 @@ fn vip(intent: &Intent, vip: &VipState, counters: &[BackendCounters], now: Insta
             .map(|pool| balance(pool, counters()))
             .collect(),
         lingering: vip.lingers(),
-        open_connections: vip.open_connections,
+        lingering_connections: vip.open_connections,
     }
 }
 
@@ -239,7 +239,7 @@ fn backend(member: &Member, counters: Option<&BackendCounters>) -> v1::Backend {
 
 fn probe_state(passing: Option<bool>) -> i32 {
     i32::from(match passing {
-        None => v1::ProbeState::Unspecified,
+        None => v1::ProbeState::Pending,
         Some(true) => v1::ProbeState::Passing,
         Some(false) => v1::ProbeState::Failing,
     })
@@ -313,17 +313,17 @@ fn describe(
 
 fn export_to(peer: &PeerStatus, prefix: IpNet, export: Option<Export>) -> v1::Export {
     let (next_hop, reason) = match (export, &peer.down_reason) {
-        (Some(Export::Sent { next_hop, .. }), _) => (Some(next_hop), String::new()),
+        (Some(Export::Announced { next_hop, .. }), _) => (Some(next_hop), String::new()),
         (None, _) => (None, "the route is withdrawn".to_owned()),
-        (Some(held), Some(down)) if peer.state != State::Established => {
-            (None, format!("{held}: {down}"))
+        (Some(unsent), Some(down)) if peer.state != State::Established => {
+            (None, format!("{unsent}: {down}"))
         }
-        (Some(held), _) => (None, held.to_string()),
+        (Some(unsent), _) => (None, unsent.to_string()),
     };
     v1::Export {
         peer: peer.id.to_string(),
         prefix: prefix.to_string(),
-        sent: next_hop.is_some(),
+        announced: next_hop.is_some(),
         next_hop: text(&next_hop),
         reason,
     }

@@ -102,7 +102,7 @@ impl Peer {
     }
 
     fn with_options(&self, config: PeerConfig) -> PeerConfig {
-        let mut config = (config.name(self.id.clone()).port(self.port))
+        let mut config = (config.with_id(self.id.clone()).port(self.port))
             .hold_time(self.hold_time)
             .passive(self.passive)
             .ttl_security(self.ttl_security)

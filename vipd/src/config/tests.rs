@@ -124,7 +124,7 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
     assert_eq!(config, Config::from_text(&clean).unwrap());
 
     let expected = PeerConfig::new([192, 0, 2, 1].into(), 64500)
-        .name("192.0.2.1")
+        .with_id("192.0.2.1")
         .accept(bgp_core::Accept::All)
         .hold_time(bgp_core::HoldTime::from_secs(60).unwrap())
         .password(bgp_core::Password::new("secret").unwrap());
@@ -218,7 +218,7 @@ fn the_default_gateway_is_the_one_of_its_family() {
     assert_eq!(peer.resolve(&[gateway("fe80::1")]), None);
     let expected = PeerConfig::new([10, 1, 0, 1].into(), PeerAs::External)
         .interface("eth0")
-        .name("default-gateway");
+        .with_id("default-gateway");
     assert_eq!(
         peer.resolve(&[gateway("fe80::1"), gateway("10.1.0.1")]),
         Some(expected)

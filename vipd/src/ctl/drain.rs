@@ -25,9 +25,11 @@ pub(super) async fn drain(
     target: DrainTarget,
     wait: bool,
 ) -> Result {
+    use v1::drain_request::Target;
+    let vip = target.vip.as_ref().map(|vip| Target::Vip(vip.to_string()));
+    let backend = (target.backend.as_ref()).map(|backend| Target::Backend(backend.to_string()));
     let request = v1::DrainRequest {
-        vip: words::optional(target.vip.as_ref()),
-        backend: words::optional(target.backend.as_ref()),
+        target: backend.or(vip),
     };
     daemon.call(async |vipd| vipd.drain(request).await).await?;
     if !wait {
@@ -97,7 +99,7 @@ fn remainder_of(vips: &[v1::Vip]) -> Remainder {
     let counts = vips
         .iter()
         .filter(|vip| vip.lingering)
-        .map(v1::Vip::open_connections);
+        .map(v1::Vip::lingering_connections);
     (counts.reduce(u64::saturating_add)).map_or(Remainder::Nothing, Remainder::Connections)
 }
 
@@ -121,9 +123,11 @@ fn backends_at<'a>(
 }
 
 pub(super) async fn undrain(daemon: &Daemon, out: &mut Output, target: DrainTarget) -> Result {
+    use v1::undrain_request::Target;
+    let vip = target.vip.as_ref().map(|vip| Target::Vip(vip.to_string()));
+    let backend = (target.backend.as_ref()).map(|backend| Target::Backend(backend.to_string()));
     let request = v1::UndrainRequest {
-        vip: words::optional(target.vip.as_ref()),
-        backend: words::optional(target.backend.as_ref()),
+        target: backend.or(vip),
     };
     (daemon.call(async |vipd| vipd.undrain(request).await)).await?;
     let warnings = other_drains(&daemon.vips().await?, &target);

@@ -49,13 +49,13 @@ pub(super) fn peer(peer: &v1::Peer) -> Value {
         "local_asn": peer.local_asn,
         "router_id": Text(&peer.router_id),
         "state": peer.state().word(),
-        "since_seconds": seconds(peer.since),
+        "time_up_or_down_seconds": seconds(peer.time_up_or_down),
         "enabled": peer.enabled,
         "hold_time_seconds": seconds(peer.hold_time),
         "families": Texts(&peer.families),
         "received": peer.received,
         "announced": peer.announced,
-        "held": peer.held,
+        "withheld": peer.withheld,
         "times_established": peer.times_established,
         "down_reason": Text(&peer.down_reason),
         "last_notification_received": Text(&peer.last_notification_received),
@@ -80,7 +80,7 @@ pub(super) fn vip(vip: &v1::Vip) -> Value {
         "probes": Value::from_iter(vip.probes.iter().map(probe)),
         "balances": Value::from_iter(vip.balances.iter().map(balance)),
         "lingering": vip.lingering,
-        "open_connections": vip.open_connections,
+        "lingering_connections": vip.lingering_connections,
     })
 }
 
@@ -120,7 +120,7 @@ fn probe(probe: &v1::Probe) -> Value {
         "name": Text(&probe.name),
         "state": probe.state().word(),
         "only_degrades": probe.only_degrades,
-        "since_seconds": seconds(probe.since),
+        "time_in_state_seconds": seconds(probe.time_in_state),
         "last_error": Text(&probe.last_error),
     })
 }
@@ -130,7 +130,7 @@ pub(super) fn explanation(explanation: &v1::ExplainResponse) -> Value {
         json!({
             "peer": Text(&export.peer),
             "prefix": Text(&export.prefix),
-            "sent": export.sent,
+            "announced": export.announced,
             "next_hop": Text(&export.next_hop),
             "reason": Text(&export.reason),
         })

@@ -48,7 +48,7 @@ pub(super) fn row(peer: &v1::Peer) -> [String; 8] {
         peer.address.clone(),
         words::optional((peer.asn != 0).then_some(peer.asn)),
         state,
-        words::span(peer.since),
+        words::span(peer.time_up_or_down),
         peer.bfd.map(|bfd| bfd.state().cell()).unwrap_or_default(),
         peer.announced.to_string(),
         peer.received.to_string(),
@@ -58,8 +58,11 @@ pub(super) fn row(peer: &v1::Peer) -> [String; 8] {
 /// What is wrong with a peer, and why.
 pub(super) fn trouble(peer: &v1::Peer) -> Option<(&'static str, String)> {
     if peer.state() == v1::PeerState::Established {
-        let held = (peer.held > 0).then(|| words::count(peer.held, "route"))?;
-        return Some(("up", format!("{held} held back; `vipctl explain` says why")));
+        let routes = (peer.withheld > 0).then(|| words::count(peer.withheld, "route"))?;
+        return Some((
+            "up",
+            format!("{routes} withheld; `vipctl explain` says why"),
+        ));
     }
     if !peer.enabled {
         let why = format!("`vipctl peer enable {}` lets it come up", peer.name);

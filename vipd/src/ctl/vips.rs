@@ -42,7 +42,7 @@ pub(super) fn row(vip: &v1::Vip) -> [String; 6] {
 }
 
 fn route(vip: &v1::Vip) -> String {
-    match (vip.lingering, vip.open_connections) {
+    match (vip.lingering, vip.lingering_connections) {
         (false, _) => vip.route().cell(),
         (true, None) => "lingering".to_owned(),
         (true, Some(open)) => format!("lingering({open})"),
@@ -69,7 +69,7 @@ pub(super) fn probe_row(probe: &v1::Probe) -> [String; 5] {
     [
         probe.name.clone(),
         probe.state().cell(),
-        words::span(probe.since),
+        words::span(probe.time_in_state),
         failure.to_owned(),
         probe.last_error.clone(),
     ]
@@ -99,26 +99,29 @@ pub(super) async fn explain(daemon: &Daemon, out: &mut Output, name: Name) -> Re
         return out.line("There is no peer to send it to.");
     }
     let exports = answer.exports.into_iter().map(|export| {
-        let sent = if export.sent { "yes" } else { "no" }.to_owned();
+        let announced = if export.announced { "yes" } else { "no" }.to_owned();
         [
             export.peer,
             export.prefix,
-            sent,
+            announced,
             export.next_hop,
             export.reason,
         ]
     });
-    let header = ["PEER", "PREFIX", "SENT", "NEXT HOP", "WHY NOT"];
+    let header = ["PEER", "PREFIX", "ANNOUNCED", "NEXT HOP", "WHY NOT"];
     out.lines(Table::new(header).with(exports).take_lines())
 }
 
 fn headline(vip: &v1::Vip) -> String {
-    let health = vip.health().word().unwrap_or("waiting for a verdict");
+    let health = match vip.health() {
+        v1::Health::Pending => "waiting for a verdict".to_owned(),
+        health => health.cell(),
+    };
     let (name, route) = (&vip.name, vip.route().cell());
     let mut line = format!("VIP {name} ({}) is {health}, and {route}", addresses(vip));
     if vip.lingering {
         let open = vip
-            .open_connections
+            .lingering_connections
             .map(|open| words::count(open, "open connection"));
         line += &format!(
             "; its address stays for {}",

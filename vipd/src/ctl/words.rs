@@ -32,9 +32,9 @@ words! {
         OpenConfirm: "open-confirm", Established: "established"
     }
     BfdState { AdminDown: "admin-down", Down: "down", Init: "init", Up: "up" }
-    Health { Up: "up", Degraded: "degraded", Down: "down" }
+    Health { Pending: "pending", Up: "up", Degraded: "degraded", Down: "down" }
     RouteState { Withdrawn: "withdrawn", Announced: "announced", Draining: "draining" }
-    ProbeState { Passing: "passing", Failing: "failing" }
+    ProbeState { Pending: "pending", Passing: "passing", Failing: "failing" }
     Origin { Igp: "igp", Egp: "egp", Incomplete: "incomplete" }
     EventKind {
         Node: "node", Peer: "peer", Bfd: "bfd", Vip: "vip", Probe: "probe", Routes: "routes",

@@ -284,7 +284,7 @@ async fn stop(daemon: &Daemon) -> Result<(), Refusal> {
     systemd::stopping();
     daemon.events.publish(Event::node("stopping", ""));
     daemon.call(|node, now| node.intent.stop(now)).await?;
-    daemon.speaker.shutdown("vipd is stopping").await?;
+    daemon.speaker.shutdown("vipd is stopping").await;
     if let Some(host) = &daemon.host {
         // Even an address with no connection waits for the packets that are on their way.
         let in_flight = sleep(daemon.settings().config.host.release_delay);
@@ -323,7 +323,7 @@ async fn come_to_rest(daemon: &Daemon) {
 /// Leaves the routers and the host as they are.
 async fn suspend(daemon: &Daemon) -> Result<Handover, Refusal> {
     let _no_more_changes = timeout(STEP_TIME_LIMIT, daemon.store.lock()).await;
-    daemon.speaker.suspend().await?;
+    daemon.speaker.suspend().await;
     daemon.call(|node, now| Handover::collect(node, now)).await
 }
 

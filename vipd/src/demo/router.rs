@@ -20,7 +20,7 @@ impl Router {
             .listen((Ipv4Addr::LOCALHOST, 0).into());
         let speaker = Speaker::start(config).await?;
         for node in NODES {
-            let peer = PeerConfig::new(node.address().into(), NODE_AS).name(node.to_string());
+            let peer = PeerConfig::new(node.address().into(), NODE_AS).with_id(node.to_string());
             speaker
                 .add_peer(peer.passive(true).accept(Accept::All))
                 .await?;

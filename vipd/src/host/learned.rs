@@ -121,7 +121,7 @@ async fn has_settled(speaker: &Speaker) -> bool {
     let peers = speaker.peers().await;
     let mut expected = peers.iter().filter(|peer| peer.enabled);
     !peers.is_empty()
-        && expected.all(|p| p.state == State::Established && p.time_in_state >= SETTLED_SESSION)
+        && expected.all(|p| p.state == State::Established && p.time_up_or_down >= SETTLED_SESSION)
 }
 
 async fn wanted(speaker: &Speaker) -> Wanted {

@@ -138,7 +138,7 @@ impl Vipd for OddDaemon {
             route: v1::RouteState::Withdrawn.into(),
             drained: true,
             lingering: open > 0,
-            open_connections: Some(open),
+            lingering_connections: Some(open),
             balances: vec![v1::Balance {
                 protocol: "tcp".into(),
                 port: 443,

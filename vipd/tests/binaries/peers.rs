@@ -12,7 +12,7 @@ async fn an_established_peer_is_described() {
     let expected = json!({
         "name": "tor", "address": "127.0.0.1", "local_address": "127.0.0.1", "state": "established",
         "asn": 64500, "local_asn": 64512, "router_id": "192.0.2.1", "families": ["ipv4", "ipv6"],
-        "received": 0, "held": 0, "times_established": 1, "enabled": true, "bfd": null,
+        "received": 0, "withheld": 0, "times_established": 1, "enabled": true, "bfd": null,
         "down_reason": null, "last_notification_received": null, "last_notification_sent": null,
     });
     for (key, value) in expected.as_object().unwrap() {

@@ -79,7 +79,7 @@ async fn a_route_goes_only_to_the_peers_that_it_names() {
 
     let exports = &node.json(&format!("explain {A}")).await["exports"];
     assert_eq!(
-        (&exports[0]["peer"], &exports[0]["sent"]),
+        (&exports[0]["peer"], &exports[0]["announced"]),
         (&json!("left"), &json!(false))
     );
     assert_eq!(exports[1]["next_hop"], "192.0.2.11");

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::Peer;
 use crate::bfd::{BfdConfig, BfdState, BfdStatus};
+use crate::engine::negotiate::Terms;
 use crate::engine::{Action, BfdPath, Common};
 use crate::{DownReason, Event};
 
@@ -14,6 +15,8 @@ pub(super) struct BfdWatch {
     path: BfdPath,
     config: BfdConfig,
     pub(super) status: BfdStatus,
+    /// Until when one failure is put down to the peer's restart.
+    excused_until: Option<Instant>,
 }
 
 impl Peer {
@@ -27,7 +30,7 @@ impl Peer {
             return;
         };
         // Only the first watch since a restart can find the last process's session.
-        let resumes =
+        let resume =
             mem::take(&mut self.bfd_may_be_paused) && self.config.graceful_restart.is_some();
         match &mut self.bfd {
             Some(watch) if watch.path == path && watch.config == config => return,
@@ -38,17 +41,28 @@ impl Peer {
                     path: path.clone(),
                     config,
                     status: BfdStatus::default(),
+                    excused_until: None,
                 });
             }
         }
-        let action = if resumes {
-            Action::ResumeBfd
-        } else {
-            Action::StartBfd
-        };
-        common
-            .actions
-            .push_back(action(self.id.clone(), path, config));
+        common.actions.push_back(Action::StartBfd {
+            peer: self.id.clone(),
+            path,
+            config,
+            resume,
+        });
+    }
+
+    /// RFC 5882 §4.3.2: a peer can be back from a restart before its BFD, which restarted with it,
+    /// is seen to fail. That failure says nothing about the new session.
+    pub(super) fn excuse_bfd(&mut self, now: Instant, terms: &Terms) {
+        let Some(watch) = &mut self.bfd else { return };
+        let status = watch.status;
+        let is_doomed = terms.peer_restart.restarted
+            && status.state == BfdState::Up
+            && !status.remote_independent;
+        let window = status.detection_time.filter(|_| is_doomed);
+        watch.excused_until = window.map(|time| now + time);
     }
 
     fn bfd_path(&self) -> Option<BfdPath> {
@@ -75,16 +89,19 @@ impl Peer {
             .and_then(|session| session.terms)
             .is_some_and(|terms| terms.peer_helps);
         match self.config.graceful_restart.filter(|_| helps) {
-            Some(time) if self.bfd.take().is_some() => common
-                .actions
-                .push_back(Action::PauseBfd(self.id.clone(), time)),
+            Some(time) if self.bfd.take().is_some() => common.actions.push_back(Action::PauseBfd {
+                peer: self.id.clone(),
+                time,
+            }),
             _ => self.stop_bfd(common),
         }
     }
 
     pub(in crate::engine) fn stop_bfd(&mut self, common: &mut Common) {
         if self.bfd.take().is_some() {
-            common.actions.push_back(Action::StopBfd(self.id.clone()));
+            common.actions.push_back(Action::StopBfd {
+                peer: self.id.clone(),
+            });
         }
     }
 
@@ -100,6 +117,8 @@ impl Peer {
         if status.state == old.state && !failed {
             return;
         }
+        let excuse = watch.excused_until.take_if(|_| failed);
+        let excused = excuse.is_some_and(|until| now <= until);
         if self.may_log(common, now) {
             tracing::info!(peer = %self.id, "BFD is {} ({})", status.state, status.diagnostic);
         }
@@ -112,7 +131,7 @@ impl Peer {
             if status.remote_independent {
                 self.importer.drop_stale(common);
             }
-            if self.is_established() {
+            if self.is_established() && !excused {
                 self.close_where(common, now, &DownReason::BfdDown, |_| true);
             }
         } else if status.state == BfdState::Up {

@@ -18,6 +18,7 @@ impl Peer {
     ) {
         self.close_where(common, now, reason, |_| true);
         self.importer.drop_stale(common);
+        self.helping_until = None;
         self.record.down_reason = Some((now, reason.clone()));
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::Peer;
 use crate::config::{Target, is_link_local};
 use crate::engine::negotiate::{History, our_open};
-use crate::engine::session::Session;
+use crate::engine::session::{Session, send_hold_time};
 use crate::engine::{Action, Common, ConnectionId, Link, Transport};
 use crate::{DownReason, State};
 
@@ -109,7 +109,10 @@ impl Peer {
         {
             let remote = SocketAddr::new(address, self.config.port);
             let (id, transport) = self.add_session(common, now, remote, true);
-            common.actions.push_back(Action::Dial(id, transport));
+            common.actions.push_back(Action::Dial {
+                connection: id,
+                transport,
+            });
         }
     }
 
@@ -137,7 +140,7 @@ impl Peer {
         if !self.enabled || self.backoff.closed {
             return None;
         }
-        if self.config.source.is_none() && common.is_shared(link.local) {
+        if self.config.source.is_none() && common.shared.contains(link.local) {
             return None;
         }
         // The peer has given up on any earlier connection that it opened and did not establish.
@@ -177,6 +180,7 @@ impl Peer {
         let config = &self.config;
         let local_asn = self.local_asn(common);
         let any_distance = config.asn.admits(local_asn, local_asn) || config.ttl_security;
+        let hold_time = config.hold_time.as_duration();
         Transport {
             remote,
             source: config.source,
@@ -188,6 +192,15 @@ impl Peer {
                 _ => 1,
             },
             min_ttl: config.ttl_security.then(|| config.min_ttl()),
+            send_timeout: (!hold_time.is_zero()).then(|| send_hold_time(hold_time)),
+        }
+    }
+
+    /// An announced host route is most likely a VIP, unless a session has run from it.
+    pub(in crate::engine) fn avoids_source(&self, common: &Common, source: IpAddr) -> bool {
+        match self.record.proven_source {
+            Some(proven) if proven == source => common.shared.contains(source),
+            _ => common.is_shared(source),
         }
     }
 
@@ -199,7 +212,7 @@ impl Peer {
         id: ConnectionId,
         source: IpAddr,
     ) -> bool {
-        if self.config.source.is_none() && common.is_shared(source) {
+        if self.config.source.is_none() && common.shared.contains(source) {
             self.close(common, now, id, &DownReason::SharedSource(source));
             return false;
         }

@@ -4,9 +4,11 @@ mod bfd;
 mod configure;
 mod dial;
 mod import;
+mod link;
 mod receive;
 mod record;
 
+use std::io;
 use std::net::IpAddr;
 use std::time::Instant;
 
@@ -16,7 +18,6 @@ use self::import::Importer;
 use self::record::Record;
 use super::export::Exporter;
 use super::negotiate::Terms;
-use super::next_hop::{self, OwnNextHops};
 use super::session::Session;
 use super::{Action, Common, ConnectionId, Link};
 use crate::config::Target;
@@ -34,7 +35,9 @@ pub(super) struct Peer {
     pub(super) address: Option<IpAddr>,
     pub(super) enabled: bool,
     /// Whether the peer may hold routes from before the speaker's graceful restart.
-    pub(super) restarted: bool,
+    restarted: bool,
+    /// Until when the peer keeps our routes, having lost its connection.
+    helping_until: Option<Instant>,
     /// One that we dialled and one that we accepted, or two accepted if one is established.
     sessions: Vec<Session>,
     /// Present while a session is established.
@@ -55,6 +58,7 @@ impl Peer {
             address: configured_address(&config),
             enabled: config.enabled,
             restarted,
+            helping_until: None,
             sessions: Vec::new(),
             exporter: None,
             importer: Importer::default(),
@@ -90,12 +94,20 @@ impl Peer {
             .map(|session| session.began)
     }
 
+    /// Whether routers in this subnet may still hold routes from before the speaker's restart. They
+    /// dial when they please, which is often after `finish_restart`.
+    pub(super) fn restarted_lately(&self, now: Instant) -> bool {
+        let age = now.duration_since(self.record.changed_at);
+        self.restarted && self.config.graceful_restart.is_some_and(|time| age <= time)
+    }
+
     /// Whether this is a subnet member of which nothing is left to remember.
     fn is_spent(&self) -> bool {
         self.member_of.is_some()
             && self.enabled
             && self.sessions.is_empty()
             && !self.backoff.closed
+            && self.helping_until.is_none()
             && !self.learned().has_stale()
     }
 
@@ -122,13 +134,6 @@ impl Peer {
         }
     }
 
-    pub(super) fn handle_link(&mut self, common: &Common, id: ConnectionId, link: Link) {
-        if let Some(known) = self.session(id).and_then(|session| session.link.as_mut()) {
-            known.addresses = link.addresses;
-            self.choose_next_hops(common);
-        }
-    }
-
     fn establish(&mut self, common: &mut Common, now: Instant, terms: Terms) {
         let (Some(link), Some(next_hops)) = (
             self.established().and_then(|s| s.link.clone()),
@@ -137,11 +142,17 @@ impl Peer {
             return;
         };
         let names = self.names().cloned().collect();
-        self.exporter = Some(Exporter::new(names, terms, next_hops, &common.originated));
+        let mut exporter = Exporter::new(names, terms, next_hops, &common.originated);
+        if common.restarting && terms.peer_helps {
+            exporter.begin_restart(&mut common.originated);
+        }
+        self.exporter = Some(exporter);
+        self.helping_until = None;
         self.importer.open(common, now, &terms, &link);
         self.backoff.handle_established();
         self.record.handle_established(now, link.local);
         self.watch_with_bfd(common);
+        self.excuse_bfd(now, &terms);
         // A second connection that is open is left until its OPEN: the peer may yet prefer it.
         self.close_where(common, now, &DownReason::Collision, |s| {
             s.dialled && s.link.is_none()
@@ -154,44 +165,17 @@ impl Peer {
         });
     }
 
-    fn own_next_hops(&self, common: &Common) -> Option<OwnNextHops> {
-        let session = self.established()?;
-        let extended = session.terms?.sending.extended_next_hop();
-        Some(next_hop::choose(
-            common,
-            &self.config,
-            session.link.as_ref()?,
-            extended,
-        ))
-    }
-
-    pub(super) fn choose_next_hops(&mut self, common: &Common) {
-        if let (Some(next_hops), Some(exporter)) = (self.own_next_hops(common), &mut self.exporter)
-        {
-            exporter.set_next_hops(next_hops, &common.originated);
-        }
-    }
-
     /// Event 18, TcpConnectionFails.
     pub(super) fn handle_closed(
         &mut self,
         common: &mut Common,
         now: Instant,
         id: ConnectionId,
-        error: Option<&std::io::Error>,
+        error: Option<&io::Error>,
     ) {
-        use std::io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset};
-        let after_open = self
-            .session(id)
-            .is_some_and(|session| session.terms.is_some());
-        let reason = match error {
-            Some(error) if error.kind() == ConnectionRefused => DownReason::Refused,
-            Some(error) if !matches!(error.kind(), ConnectionReset | BrokenPipe) => {
-                DownReason::Io(error.to_string())
-            }
-            _ => DownReason::Closed { after_open },
-        };
-        self.close(common, now, id, &reason);
+        if let Some(reason) = self.session(id).map(|session| session.explain(error)) {
+            self.close(common, now, id, &reason);
+        }
     }
 
     pub(super) fn close_where(
@@ -226,7 +210,10 @@ impl Peer {
         let farewell = session.close(reason, &mut self.record.sent);
         let notified = !farewell.is_empty();
         common.owners.remove(&id);
-        common.actions.push_back(Action::Close(id, farewell));
+        common.actions.push_back(Action::Close {
+            connection: id,
+            farewell,
+        });
 
         let mut uptime = None;
         if let (Some(terms), true) = (established, self.is_established()) {
@@ -255,6 +242,9 @@ impl Peer {
             exporter.close(&mut common.originated);
         }
         self.importer.close(common, now, terms, reason);
+        let helps = terms.peer_helps && reason.is_silent_loss();
+        let restart_time = self.config.graceful_restart.filter(|_| helps);
+        self.helping_until = restart_time.map(|time| now + time);
         self.log_down(common, now, reason, "session ended");
         common.events.push_back(Event::PeerDown {
             peer: self.id.clone(),
@@ -284,6 +274,7 @@ impl Peer {
             self.close(common, now, id, &reason);
         }
         self.importer.handle_timeout(common, now);
+        self.helping_until.take_if(|until| *until <= now);
         self.dial_if_due(common, now);
     }
 
@@ -299,9 +290,7 @@ impl Peer {
         };
         let before = out.len();
         session.write_owed(out, &mut self.record.sent);
-        if let (State::Established, Some(exporter)) = (session.state, &mut self.exporter)
-            && !common.restarting
-        {
+        if let (State::Established, Some(exporter)) = (session.state, &mut self.exporter) {
             self.record.sent.updates += exporter.write(&mut common.originated, out);
         }
         let wrote = out.len() > before;
@@ -309,17 +298,19 @@ impl Peer {
         wrote
     }
 
-    pub(super) fn has_routes_to_send(&self, common: &Common) -> bool {
-        !common.restarting && self.exporter.as_ref().is_some_and(Exporter::has_output)
+    pub(super) fn has_routes_to_send(&self) -> bool {
+        self.exporter.as_ref().is_some_and(Exporter::has_output)
     }
 
     /// Tells the driver what follows from the latest input. Returns whether the peer stays.
     pub(super) fn settle(&mut self, common: &mut Common, now: Instant) -> bool {
         self.dial_if_due(common, now);
-        let has_routes = self.has_routes_to_send(common);
+        let has_routes = self.has_routes_to_send();
         for session in &mut self.sessions {
             if session.needs_driver(now, has_routes && session.state == State::Established) {
-                common.actions.push_back(Action::Transmit(session.id));
+                common.actions.push_back(Action::Transmit {
+                    connection: session.id,
+                });
             }
             common.wake_by(session.poll_timeout());
         }
@@ -330,6 +321,7 @@ impl Peer {
         }
         common.wake_by(self.importer.poll_timeout());
         common.wake_by(self.backoff.dial_at);
+        common.wake_by(self.helping_until);
         common.wake_for_graveyard(now);
         if self.is_spent() {
             self.stop_bfd(common);

@@ -24,6 +24,8 @@ pub(super) struct Record {
     pub(super) sent: MessageCounts,
     pub(super) received: MessageCounts,
     pub(super) local_address: Option<IpAddr>,
+    /// The local address of the last session, which the peer is known to accept.
+    pub(super) proven_source: Option<IpAddr>,
     /// The AS and router ID of the last OPEN.
     pub(super) remote: Option<(u32, Ipv4Addr)>,
     /// The connection whose OPEN we last refused for its AS.
@@ -41,6 +43,7 @@ impl Record {
             sent: MessageCounts::default(),
             received: MessageCounts::default(),
             local_address: None,
+            proven_source: None,
             remote: None,
             refused: None,
             down_reason: None,
@@ -53,6 +56,7 @@ impl Record {
         self.changed_at = now;
         self.times_established += 1;
         self.local_address = Some(local);
+        self.proven_source = Some(local);
         self.down_reason = None;
         self.refused = None;
     }
@@ -123,7 +127,7 @@ impl Peer {
                 .or(record.local_address)
                 .or(config.source),
             state: self.state(common),
-            time_in_state: now.duration_since(record.changed_at),
+            time_up_or_down: now.duration_since(record.changed_at),
             enabled: self.enabled,
             configured_asn: config.asn,
             remote_asn: record.remote.map(|(asn, _)| asn).or(configured_asn),
@@ -138,9 +142,9 @@ impl Peer {
             graceful_restart: terms.is_some_and(|terms| terms.peer_helps),
             received: self.learned().len(),
             announced: exporter.as_ref().map_or(0, |exporter| exporter.announced()),
-            held: exporter
+            withheld: exporter
                 .as_ref()
-                .map_or(0, |exporter| exporter.held(&common.originated)),
+                .map_or(0, |exporter| exporter.withheld(&common.originated)),
             messages_sent: record.sent,
             messages_received: record.received,
             times_established: record.times_established,

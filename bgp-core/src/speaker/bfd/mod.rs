@@ -88,17 +88,14 @@ impl Bfd {
         Ok(worker)
     }
 
-    pub(super) fn start(&self, peer: PeerId, path: BfdPath, config: BfdConfig) {
-        self.change(|state| state.sessions.start(Instant::now(), peer, path, config));
-    }
-
-    /// In one step, so that the session says nothing before it has listened.
-    pub(super) fn resume(&self, peer: PeerId, path: BfdPath, config: BfdConfig) {
+    /// In one step, so that a resumed session says nothing before it has listened.
+    pub(super) fn start(&self, peer: PeerId, path: BfdPath, config: BfdConfig, resume: bool) {
         self.change(|state| {
-            state
-                .sessions
-                .start(Instant::now(), peer.clone(), path, config);
-            state.sessions.resume(Instant::now(), &peer);
+            let now = Instant::now();
+            state.sessions.start(now, peer.clone(), path, config);
+            if resume {
+                state.sessions.resume(now, &peer);
+            }
         });
     }
 

@@ -68,7 +68,7 @@ fn lines(codec: Codec, update: &Update<'_>) -> impl Iterator<Item = String> {
 
 fn attribute_fields(attributes: &Attributes<'_>, next_hop: NextHop) -> String {
     [
-        attributes.as_path().to_path().to_string(),
+        attributes.as_path().to_string(),
         attributes.origin().unwrap().to_string().to_uppercase(),
         next_hop.to_string(),
         attributes.local_pref().unwrap_or(0).to_string(),

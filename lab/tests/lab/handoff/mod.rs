@@ -147,7 +147,7 @@ fn a_drained_node_sends_new_connections_away_and_waits_for_the_old() {
     site.steer_to(0);
     let mut old = open_many(&site.client, &VIP, 3);
     vipds[0].ctl("drain");
-    let open = || vipds[0].json::<Value>("vips")[0]["open_connections"].clone();
+    let open = || vipds[0].json::<Value>("vips")[0]["lingering_connections"].clone();
     eventually_eq("the count of open connections", open, 6);
 
     let mut own = open_many(&site.nodes[0], &VIP, 3);

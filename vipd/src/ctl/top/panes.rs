@@ -34,7 +34,7 @@ fn peer_pane(model: &Model) -> Pane {
     let rows = model.peers.iter().map(|peer| {
         let is_bfd_up = peer.bfd.is_none_or(|bfd| bfd.state() == BfdState::Up);
         let tone = match peer.state() {
-            PeerState::Established if is_bfd_up && peer.held == 0 => Tone::Plain,
+            PeerState::Established if is_bfd_up && peer.withheld == 0 => Tone::Plain,
             PeerState::Established => Tone::Doubtful,
             _ if !peer.enabled => Tone::Doubtful,
             _ => Tone::Bad,

@@ -190,7 +190,7 @@ mod tests {
                     v1::PeerState::Idle
                 }
                 .into(),
-                since: seconds(5),
+                time_up_or_down: seconds(5),
                 down_reason: "it said \x1b[2Jbye".into(),
                 bfd: (number < peers).then(|| v1::Bfd {
                     state: v1::BfdState::Up.into(),

@@ -71,7 +71,12 @@ impl Network {
     pub(super) fn run(&mut self, now: Instant) {
         self.node.handle_timeout(now);
         while let Some(action) = self.node.poll_action() {
-            if let Io::Dial(near, transport) = action {
+            if let Io::Dial {
+                connection: near,
+                transport,
+                ..
+            } = action
+            {
                 self.connect(now, near, transport.remote);
             }
         }

@@ -1,0 +1,55 @@
+//! Keeping a session's next hops in step with the addresses of its interface.
+
+use std::collections::HashMap;
+use std::mem;
+
+use ipnet::IpNet;
+
+use super::Peer;
+use crate::engine::next_hop::{self, OwnNextHops};
+use crate::engine::{Common, ConnectionId, Link};
+
+impl Peer {
+    pub(in crate::engine) fn handle_link(&mut self, common: &Common, id: ConnectionId, link: Link) {
+        if let Some(known) = self.session(id).and_then(|session| session.link.as_mut()) {
+            // The first that will do is the next hop, so a newcomer must not get ahead of it.
+            let old = mem::replace(&mut known.addresses, link.addresses);
+            let ranks: HashMap<_, usize> = old.into_iter().zip(0..).collect();
+            let rank = |address: &IpNet| ranks.get(address).copied().unwrap_or(usize::MAX);
+            known.addresses.sort_by_key(rank);
+            self.choose_next_hops(common);
+        }
+    }
+
+    pub(super) fn own_next_hops(&self, common: &Common) -> Option<OwnNextHops> {
+        let session = self.established()?;
+        let extended = session.terms?.sending.extended_next_hop();
+        Some(next_hop::choose(
+            common,
+            &self.config,
+            session.link.as_ref()?,
+            extended,
+        ))
+    }
+
+    pub(in crate::engine) fn choose_next_hops(&mut self, common: &Common) {
+        if let (Some(next_hops), Some(exporter)) = (self.own_next_hops(common), &mut self.exporter)
+        {
+            exporter.set_next_hops(next_hops, &common.originated);
+        }
+    }
+
+    /// The next hops in use that are on loan from the interface, and so may vanish unnoticed.
+    #[cfg(feature = "tokio")]
+    pub(in crate::engine) fn borrowed_next_hops(&self) -> Vec<std::net::IpAddr> {
+        let link = self.established().and_then(|session| session.link.as_ref());
+        let (Some(link), Some(exporter)) = (link, &self.exporter) else {
+            return Vec::new();
+        };
+        let on_interface = |address| link.addresses.iter().any(|own| own.addr() == address);
+        exporter
+            .next_hop_addresses()
+            .filter(|&address| address != link.local && on_interface(address))
+            .collect()
+    }
+}
