@@ -14,7 +14,7 @@ use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::Sub
 use crate::{
     announce::{self, Source},
     cli::{Failure, Files},
-    monitoring,
+    monitoring, services,
 };
 
 #[derive(Debug, clap::Args)]
@@ -29,10 +29,10 @@ pub(crate) struct Options {
     #[arg(long, conflicts_with_all = ["no_reconcile", "announce_tag"])]
     no_announce: bool,
     /// Only announce, and change nothing in OpenStack or Kubernetes
-    #[arg(long)]
+    #[arg(long, conflicts_with = "dry_run")]
     no_reconcile: bool,
     /// Only announce the load balancers that have this tag, with no Kubernetes
-    #[arg(long, value_name = "TAG", conflicts_with = "kubeconfig", value_parser = tag)]
+    #[arg(long, value_name = "TAG", conflicts_with_all = ["kubeconfig", "dry_run"], value_parser = tag)]
     announce_tag: Option<String>,
     /// Serve /metrics and /healthz there, such as 127.0.0.1:9180
     #[arg(long, value_name = "ADDRESS:PORT")]
@@ -43,6 +43,8 @@ pub(crate) struct Options {
     /// How each line of the log is written
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
+    #[command(flatten)]
+    services: services::Options,
     #[command(flatten)]
     announcing: announce::Options,
 }
@@ -70,20 +72,43 @@ pub(crate) async fn run(options: Options) -> Result<(), Failure> {
         tracing::warn!("{warning}");
     }
 
+    let stopped = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("stopping");
+    };
+    let announces = !options.no_announce && !options.services.dry_run;
+    let reconciling = match &source {
+        Source::Services { client, cluster } if !options.no_reconcile => Some(services::Setup {
+            options: options.services,
+            cluster_name: cluster.clone(),
+            config: config.load_balancer,
+            cloud: cloud.clone(),
+            client: client.clone(),
+        }),
+        _ => None,
+    };
+    let until_stopped = async {
+        match reconciling {
+            Some(setup) => setup.run(stopped).await.map_err(Failure::other)?,
+            None => stopped.await,
+        }
+        Ok(())
+    };
+
     let mut registry = Registry::with_prefix("vipd_openstack");
-    let announcing = (!options.no_announce)
-        .then(|| announce::run(options.announcing, cloud, source, &mut registry));
+    let announcing =
+        announces.then(|| announce::run(options.announcing, cloud, source, &mut registry));
     let listener = listen(options.metrics_listen).await?;
     let monitoring = listener.map(|listener| monitoring::serve(listener, &registry));
     tracing::info!("vipd-openstack {} has started", env!("CARGO_PKG_VERSION"));
     tokio::select! {
         never = if_any(announcing) => match never {},
-        () = if_any(monitoring) => {}
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = if_any(monitoring) => Ok(()),
+        outcome = until_stopped => outcome,
     }
-    tracing::info!("stopping");
-    Ok(())
 }
 
 async fn if_any<F: Future>(work: Option<F>) -> F::Output {

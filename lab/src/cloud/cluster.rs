@@ -1,13 +1,15 @@
 //! One test's share of the cloud and of Kubernetes, and the programs that run on it.
 
+use std::fs;
 use std::ops::Deref;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Once;
 
 use serde_json::{Value, json};
 
-use super::{Api, Cloud, Proxy};
+use super::{Api, Cloud, Proxy, SCRIPTS};
 use crate::{Kind, Lab, Neighbor, Process, Router, RouterConfig, Vipd, binary, eventually, link};
 
 /// A cluster as `vipd-openstack` sees it. Dropping it deletes its Nodes and Services, and the load
@@ -60,18 +62,51 @@ impl Cluster {
     }
 
     /// Starts `vipd-openstack run` for this cluster with further `flags`, split at spaces. It
-    /// announces only if there is a gateway.
+    /// announces only if there is a gateway, and has only the rights of [`service_account`].
+    ///
+    /// [`service_account`]: Self::service_account
     pub fn run(&self, config: &Path, gateway: Option<&Gateway>, flags: &str) -> Process {
         let mut command = self.program();
         command.args(["run", "--cluster-name", &self.name]);
-        command.arg("--kubeconfig").arg(self.kubeconfig());
+        command.arg("--kubeconfig").arg(self.service_account());
         command.arg("--cloud-config").arg(config);
         match gateway {
             Some(gateway) => command.arg("--vipd-socket").arg(gateway.vipd.socket()),
             None => command.arg("--no-announce"),
         };
+        for default in [
+            &format!("--load-balancer-class {}", self.class),
+            "--class-only",
+            "--lease-namespace vipd-openstack",
+            "--withdrawal-delay 0s",
+        ] {
+            let words: Vec<_> = default.split(' ').collect();
+            if !flags.contains(words[0]) {
+                command.args(words);
+            }
+        }
         self.host
             .spawn("vipd-openstack", command.args(flags.split_whitespace()))
+    }
+
+    /// A kubeconfig with the rights that `deploy/vipd-openstack` grants, and no more.
+    pub fn service_account(&self) -> PathBuf {
+        static APPLIED: Once = Once::new();
+        APPLIED.call_once_force(|_| {
+            let mut apply = self.command("kube", "kubectl apply --filename");
+            apply.arg(format!("{SCRIPTS}/../deploy/vipd-openstack"));
+            let output = self.host.output(&mut apply);
+            output.into_result().expect("apply the manifests");
+        });
+        // The file ends with its one user.
+        let admin = fs::read_to_string(self.kubeconfig()).expect("read the kubeconfig");
+        let path = self.host.path("kubeconfig");
+        if !path.exists() {
+            let account = "system:serviceaccount:vipd-openstack:vipd-openstack";
+            self.host
+                .write("kubeconfig", &format!("{admin}    as: {account}\n"));
+        }
+        path
     }
 
     /// Adds a Node called `CLUSTER-name`, with internal `addresses`, and returns that name.

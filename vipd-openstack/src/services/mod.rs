@@ -13,6 +13,7 @@ macro_rules! refuse {
 mod annotations;
 mod controller;
 mod desired;
+mod dry_run;
 mod execute;
 mod identity;
 mod nodes;
@@ -68,6 +69,15 @@ pub struct Options {
     pub lease_duration: Duration,
 }
 
+/// What the reconciler works with.
+pub struct Setup {
+    pub options: Options,
+    pub cluster_name: String,
+    pub config: LoadBalancerConfig,
+    pub cloud: Cloud,
+    pub client: Client,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -91,63 +101,63 @@ enum Duty {
     HandOver,
 }
 
-/// Reconciles whenever this replica leads, until `shutdown`. A dry run ends after one pass.
-pub async fn run(
-    options: Options,
-    cluster_name: String,
-    config: LoadBalancerConfig,
-    cloud: Cloud,
-    client: Client,
-    shutdown: impl Future<Output = ()>,
-) -> Result<(), Error> {
-    if !config.enabled {
-        info!("Services are left alone, since cloud.conf has enabled = false");
-        if !options.dry_run {
-            shutdown.await;
+impl Setup {
+    /// Reconciles whenever this replica leads, until `shutdown`. A dry run ends after one pass.
+    pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+        if !self.config.enabled {
+            info!("Services are left alone, since cloud.conf has enabled = false");
+            if !self.options.dry_run {
+                shutdown.await;
+            }
+            return Ok(());
         }
-        return Ok(());
-    }
-    if config.container_store.is_some() {
-        warn!("container-store has no effect: Octavia checks a certificate's reference itself");
-    }
-    let prepare = async || {
-        let site = Site::survey(&cluster_name, &config, &cloud, &client).await?;
-        Ok::<_, Error>(Reconciler::new(
-            options.clone(),
-            site,
-            cloud.clone(),
-            client.clone(),
-        ))
-    };
-    if options.dry_run {
-        return controller::dry_run(&prepare().await?, client.clone()).await;
-    }
-    let reconcile = async || loop {
-        match prepare().await {
-            Ok(reconciler) => controller::run(Arc::new(reconciler), client.clone()).await,
-            Err(error) => warn!("cannot start reconciling: {error}"),
+        if self.config.container_store.is_some() {
+            warn!("container-store has no effect: Octavia checks a certificate's reference itself");
         }
-        tokio::time::sleep(SURVEY_RETRY).await;
-    };
-    let lease = options
-        .load_balancer_class
-        .to_ascii_lowercase()
-        .replace(['/', '_'], "-");
-    let mut election = Election::new(
-        client.clone(),
-        &options.lease_namespace,
-        lease,
-        options.lease_duration,
-    );
-    let mut shutdown = pin!(shutdown);
-    loop {
+        if !self.options.dry_run {
+            self.take_turns_leading(shutdown).await;
+            return Ok(());
+        }
         tokio::select! {
-            () = election.lead(reconcile()) => {}
-            () = &mut shutdown => break,
+            outcome = async { dry_run::print(&self.prepare().await?, self.client.clone()).await } => outcome,
+            () = shutdown => refuse!("the dry run was interrupted"),
         }
     }
-    election.resign().await;
-    Ok(())
+
+    async fn take_turns_leading(&self, shutdown: impl Future<Output = ()>) {
+        let options = &self.options;
+        let class = options.load_balancer_class.to_ascii_lowercase();
+        let mut election = Election::new(
+            self.client.clone(),
+            &options.lease_namespace,
+            class.replace(['/', '_'], "-"),
+            options.lease_duration,
+        );
+        let mut shutdown = pin!(shutdown);
+        loop {
+            tokio::select! {
+                () = election.lead(self.reconcile()) => {}
+                () = &mut shutdown => break,
+            }
+        }
+        election.resign().await;
+    }
+
+    async fn reconcile(&self) {
+        loop {
+            match self.prepare().await {
+                Ok(reconciler) => controller::run(Arc::new(reconciler), self.client.clone()).await,
+                Err(error) => warn!("cannot start reconciling: {error}"),
+            }
+            tokio::time::sleep(SURVEY_RETRY).await;
+        }
+    }
+
+    async fn prepare(&self) -> Result<Reconciler, Error> {
+        let (cloud, client) = (self.cloud.clone(), self.client.clone());
+        let site = Site::survey(&self.cluster_name, &self.config, &cloud, &client).await?;
+        Ok(Reconciler::new(self.options.clone(), site, cloud, client))
+    }
 }
 
 impl Options {
