@@ -31,7 +31,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: vipd-openstack
-          image: vipd:0.1.0
+          image: localhost/vipd:0.1.0
           command: [vipd-openstack, run]
           args:
             - --no-announce

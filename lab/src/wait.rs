@@ -19,8 +19,9 @@ pub fn eventually<T: Debug>(
     eventually_within(PATIENCE, what, observe, accept)
 }
 
+/// Like [`eventually`], for what may take longer than [`PATIENCE`].
 #[track_caller]
-pub(crate) fn eventually_within<T: Debug>(
+pub fn eventually_within<T: Debug>(
     patience: Duration,
     what: &str,
     mut observe: impl FnMut() -> T,

@@ -15,7 +15,7 @@ use tokio::{
     sync::{OwnedMutexGuard, Semaphore, watch},
     time::Instant,
 };
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
 use super::{
     Duty, Error, Options,
@@ -185,10 +185,12 @@ impl Reconciler {
             (memory.failures, memory.busy_since) = (0, None);
             memory.settled = Some((ObjectRef::from_obj(service), settled));
         });
-        Ok(match wrote {
-            true => Action::requeue(SECOND_LOOK),
-            false => Action::await_change(),
-        })
+        if wrote || is_news {
+            return Ok(Action::requeue(SECOND_LOOK));
+        }
+        let version = service.resource_version().unwrap_or_default();
+        debug!(%version, service = %label(service), "up to date");
+        Ok(Action::await_change())
     }
 
     async fn remove(&self, service: &Service) -> Result<Action, Error> {
