@@ -56,4 +56,6 @@ pub use rustix::process::Signal;
 pub use service::{Client, Service};
 pub use traffic::{Answer, Flow, Mood, Repeat, Responder, Transport};
 pub use vipd::{Bfd, Peer, ReceivedRoute, Vipd, binary};
-pub use wait::{PATIENCE, consistently, eventually, eventually_eq, eventually_ok, eventually_within};
+pub use wait::{
+    PATIENCE, consistently, eventually, eventually_eq, eventually_ok, eventually_within,
+};

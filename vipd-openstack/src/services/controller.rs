@@ -1,20 +1,15 @@
 //! Decides when a Service gets a pass: when it changes, when the Nodes do, and when it has drifted.
 
-use std::{
-    collections::HashSet,
-    convert::Infallible,
-    pin::pin,
-    sync::{Arc, PoisonError},
-};
+use std::{collections::HashSet, convert::Infallible, pin::pin, sync::Arc};
 
-use futures_util::{StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
 use k8s_openapi::api::core::v1::{Node, Service};
 use kube::{
     Api, Client, ResourceExt,
     runtime::{
         Controller, WatchStreamExt,
         controller::{self, Action},
-        reflector::{self, ObjectRef, Store},
+        reflector::{self, Store},
         watcher,
     },
 };
@@ -22,6 +17,7 @@ use tokio::sync::watch;
 use tracing::{debug, warn};
 
 use super::{nodes, observe, reconcile::Reconciler};
+use crate::cloud;
 
 pub(super) async fn run(reconciler: Arc<Reconciler>, client: Client) {
     tokio::select! {
@@ -58,57 +54,61 @@ async fn follow_nodes(reconciler: &Reconciler, client: Client) {
 async fn follow_services(reconciler: Arc<Reconciler>, client: Client) {
     let mut nodes = reconciler.nodes.subscribe();
     let _ = nodes.wait_for(Option::is_some).await;
-    let node_changes = stream::unfold(nodes, async |mut nodes: watch::Receiver<_>| {
-        nodes.changed().await.ok().map(|()| ((), nodes))
-    });
+    let drift = watch::Sender::new(());
     let controller = Controller::new(Api::<Service>::all(client), watcher::Config::default());
-    let drifts = stream::unfold((reconciler.clone(), controller.store()), |state| async {
-        tokio::time::sleep(state.0.options.resync_interval).await;
-        Some((stream::iter(drifted(&state.0, &state.1).await), state))
-    });
+    let services = controller.store();
+    // A Service that is still settled ends its pass before it makes a call.
     let passes = controller
-        .reconcile_all_on(node_changes)
-        .reconcile_on(drifts.flatten())
+        .reconcile_all_on(changes(nodes))
+        .reconcile_all_on(changes(drift.subscribe()))
         .run(
             |service, reconciler: Arc<Reconciler>| async move {
                 Ok::<_, Infallible>(reconciler.reconcile(&service).await)
             },
             |_, _, _| Action::await_change(),
-            reconciler,
+            reconciler.clone(),
         );
-    let mut passes = pin!(passes);
-    while let Some(pass) = passes.next().await {
+    let passes = passes.for_each(async |pass| {
         if let Err(controller::Error::QueueError(error)) = pass {
             warn!("cannot watch the Services: {error}");
         }
+    });
+    let sweeps = async {
+        loop {
+            tokio::time::sleep(reconciler.options.resync_interval).await;
+            match sweep(&reconciler, &services).await {
+                Ok(0) => {}
+                Ok(_) => drift.send_replace(()),
+                Err(error) => warn!("cannot look for drift: {error}"),
+            }
+        }
+    };
+    tokio::select! {
+        () = passes => {}
+        () = sweeps => {}
     }
 }
 
-async fn drifted(reconciler: &Reconciler, services: &Store<Service>) -> Vec<ObjectRef<Service>> {
+fn changes<T>(receiver: watch::Receiver<T>) -> impl Stream<Item = ()> {
+    stream::unfold(receiver, |mut receiver| async {
+        receiver.changed().await.ok().map(|()| ((), receiver))
+    })
+}
+
+/// Unsettles the Services that have drifted, and counts them.
+async fn sweep(reconciler: &Reconciler, services: &Store<Service>) -> Result<usize, cloud::Error> {
     let existing: HashSet<_> = services.state().iter().filter_map(|it| it.uid()).collect();
-    let mut settled: Vec<_> = {
-        let mut memory = reconciler
-            .memory
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        memory.retain(|uid, _| existing.contains(uid));
-        memory
-            .values()
-            .filter_map(|it| it.settled.clone())
-            .collect()
-    };
+    reconciler.memories.retain(&existing);
+    let mut settled = reconciler.memories.settled();
     if settled.is_empty() {
-        return Vec::new();
+        return Ok(0);
     }
-    let mut project = match observe::project(&reconciler.cloud, &reconciler.site).await {
-        Ok(project) => project,
-        Err(error) => {
-            warn!("cannot look for drift: {error}");
-            return Vec::new();
-        }
-    };
+    let mut project = observe::project(&reconciler.cloud, &reconciler.site).await?;
     let checked = settled.len();
-    settled.retain(|(_, it)| it.has_drifted(&reconciler.site.config, &mut project));
+    settled.retain(|_, it| it.has_drifted(&reconciler.site.config, &mut project));
     debug!(checked, drifted = settled.len(), "looked for drift");
-    settled.into_iter().map(|(service, _)| service).collect()
+    for uid in settled.keys() {
+        reconciler.memories.unsettle(uid);
+    }
+    Ok(settled.len())
 }

@@ -16,6 +16,7 @@ mod desired;
 mod dry_run;
 mod execute;
 mod identity;
+mod memory;
 mod nodes;
 mod observe;
 mod placement;

@@ -1,7 +1,7 @@
 //! One pass over one Service: observe, plan and write, until nothing is left to do.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     sync::{Arc, Mutex, PoisonError, Weak},
     time::Duration,
 };
@@ -9,7 +9,7 @@ use std::{
 use k8s_openapi::api::core::v1::Service;
 use kube::{
     Client, ResourceExt,
-    runtime::{controller::Action, events::EventType, reflector::ObjectRef},
+    runtime::{controller::Action, events::EventType},
 };
 use tokio::{
     sync::{OwnedMutexGuard, Semaphore, watch},
@@ -22,12 +22,13 @@ use super::{
     desired::Desired,
     execute,
     identity::Identity,
+    memory::{Memories, Memory},
     nodes::Node,
     observe,
     plan::{Plan, Planner, Ready, ownership},
     publish::Publisher,
     site::Site,
-    sweep::Settled,
+    sweep::{Occasion, Settled},
     world::{World, Write},
 };
 use crate::cloud::{Cloud, octavia::Provisioning};
@@ -49,22 +50,11 @@ pub(super) struct Reconciler {
     pub(super) site: Site,
     pub(super) cloud: Cloud,
     pub(super) nodes: watch::Sender<Option<Arc<[Node]>>>,
-    /// By the Service's UID. Losing it costs calls and repeats Events, and nothing more.
-    pub(super) memory: Mutex<HashMap<String, Memory>>,
+    pub(super) memories: Memories,
     publisher: Publisher,
     callers: Semaphore,
     /// By the load balancer's ID: Services that share one take turns.
     turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
-}
-
-#[derive(Default)]
-pub(super) struct Memory {
-    pub(super) settled: Option<(ObjectRef<Service>, Arc<Settled>)>,
-    failures: u32,
-    leaving_since: Option<Instant>,
-    busy_since: Option<Instant>,
-    /// The Events that are not to be repeated yet.
-    said: BTreeMap<(&'static str, String), Instant>,
 }
 
 /// A plan, and what it was made from.
@@ -88,7 +78,7 @@ impl Reconciler {
             site,
             cloud,
             nodes: watch::Sender::new(None),
-            memory: Mutex::default(),
+            memories: Memories::default(),
             callers: Semaphore::new(MAX_CALLERS),
             turns: Mutex::default(),
         }
@@ -115,7 +105,7 @@ impl Reconciler {
         warn!(service = %label(service), "{error}");
         self.say(service, EventType::Warning, "SyncLoadBalancerFailed", error)
             .await;
-        let failures = self.remember(service, |memory| {
+        let failures = self.memories.with(service, |memory| {
             memory.failures = memory.failures.saturating_add(1);
             memory.failures
         });
@@ -161,9 +151,18 @@ impl Reconciler {
     }
 
     async fn ensure(&self, service: &Service) -> Result<Action, Error> {
-        self.remember(service, |memory| {
-            (memory.settled, memory.leaving_since) = (None, None)
+        let occasion = Occasion {
+            version: service.resource_version().unwrap_or_default(),
+            nodes: self.nodes.borrow().clone(),
+        };
+        let is_settled = self.memories.with(service, |memory| {
+            memory.leaving_since = None;
+            memory.settled.take_if(|it| it.occasion != occasion);
+            memory.settled.is_some()
         });
+        if is_settled {
+            return Ok(Action::await_change());
+        }
         // The change comes back through the watch, and the work starts then.
         if self.publisher.hold(service).await? {
             return Ok(Action::await_change());
@@ -180,21 +179,20 @@ impl Reconciler {
         let is_news = self.publisher.serve(service, &ready, ingress).await?;
         self.report(service, &desired, &ready, wrote || is_news)
             .await;
-        let settled = Arc::new(Settled::new(identity, desired, ready, look.world));
-        self.remember(service, |memory| {
-            (memory.failures, memory.busy_since) = (0, None);
-            memory.settled = Some((ObjectRef::from_obj(service), settled));
-        });
+        self.memories
+            .with(service, |it| (it.failures, it.busy_since) = (0, None));
         if wrote || is_news {
             return Ok(Action::requeue(SECOND_LOOK));
         }
-        let version = service.resource_version().unwrap_or_default();
-        debug!(%version, service = %label(service), "up to date");
+        debug!(version = %occasion.version, service = %label(service), "up to date");
+        let settled = Settled::new(occasion, identity, desired, ready, look.world);
+        self.memories
+            .with(service, |it| it.settled = Some(settled.into()));
         Ok(Action::await_change())
     }
 
     async fn remove(&self, service: &Service) -> Result<Action, Error> {
-        let since = self.remember(service, |memory| {
+        let since = self.memories.with(service, |memory| {
             memory.settled = None;
             *memory.leaving_since.get_or_insert_with(Instant::now)
         });
@@ -217,7 +215,8 @@ impl Reconciler {
         let note = "Deleted load balancer".to_owned();
         self.say(service, EventType::Normal, "DeletedLoadBalancer", note)
             .await;
-        self.remember(service, |memory| *memory = Memory::default());
+        self.memories
+            .with(service, |memory| *memory = Memory::default());
         Ok(Action::await_change())
     }
 
@@ -277,7 +276,7 @@ impl Reconciler {
     }
 
     fn wait_for(&self, service: &Service, id: &str) -> Result<Action, Error> {
-        let since = self.remember(service, |it| {
+        let since = self.memories.with(service, |it| {
             *it.busy_since.get_or_insert_with(Instant::now)
         });
         if since.elapsed() > STUCK_AFTER {
@@ -300,12 +299,12 @@ impl Reconciler {
 
     async fn report(&self, service: &Service, desired: &Desired, ready: &Ready, has_changed: bool) {
         const WARNING: &str = "LoadBalancerWarning";
-        if has_changed || self.remember(service, |memory| memory.failures > 0) {
+        if has_changed || self.memories.with(service, |memory| memory.failures > 0) {
             let note = format!("Ensured load balancer {} at {}", ready.id, ready.address);
             self.say(service, EventType::Normal, "EnsuredLoadBalancer", note)
                 .await;
         }
-        self.remember(service, |it| {
+        self.memories.with(service, |it| {
             it.said.retain(|(reason, _), _| *reason == WARNING)
         });
         for warning in desired.warnings.iter().chain(&ready.warnings) {
@@ -316,7 +315,7 @@ impl Reconciler {
 
     async fn say(&self, service: &Service, kind: EventType, reason: &'static str, note: String) {
         let key = (reason, note);
-        let is_said = self.remember(service, |memory| {
+        let is_said = self.memories.with(service, |memory| {
             memory
                 .said
                 .retain(|_, at| at.elapsed() < REPEAT_EVENTS_AFTER);
@@ -326,16 +325,12 @@ impl Reconciler {
             return;
         }
         match self.publisher.event(service, kind, reason, &key.1).await {
-            Ok(()) => {
-                drop(self.remember(service, |memory| memory.said.insert(key, Instant::now())))
-            }
+            Ok(()) => drop(
+                self.memories
+                    .with(service, |memory| memory.said.insert(key, Instant::now())),
+            ),
             Err(error) => warn!(service = %label(service), "cannot record an Event: {error}"),
         }
-    }
-
-    fn remember<T>(&self, service: &Service, change: impl FnOnce(&mut Memory) -> T) -> T {
-        let mut all = self.memory.lock().unwrap_or_else(PoisonError::into_inner);
-        change(all.entry(service.uid().unwrap_or_default()).or_default())
     }
 }
 

@@ -1,10 +1,14 @@
 //! Finds drift with a few list calls, however many Services there are.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{
     desired::Desired,
     identity::Identity,
+    nodes::Node,
     plan::{Plan, Planner, Ready},
     world::World,
 };
@@ -12,6 +16,7 @@ use crate::{cloud::octavia::Member, config::LoadBalancerConfig};
 
 /// What a pass knew when it found nothing to do.
 pub(super) struct Settled {
+    pub(super) occasion: Occasion,
     identity: Identity,
     desired: Desired,
     ready: Ready,
@@ -20,11 +25,20 @@ pub(super) struct Settled {
     stamp: Option<Stamp>,
 }
 
+/// The state of Kubernetes that a pass began with.
+#[derive(PartialEq, Eq)]
+pub(super) struct Occasion {
+    /// The Service's.
+    pub(super) version: String,
+    pub(super) nodes: Option<Arc<[Node]>>,
+}
+
 /// When the load balancer last changed, which a change to a member counts as, and its members' IDs.
 type Stamp = (Option<String>, BTreeSet<String>);
 
 impl Settled {
     pub(super) fn new(
+        occasion: Occasion,
         mut identity: Identity,
         desired: Desired,
         ready: Ready,
@@ -33,6 +47,7 @@ impl Settled {
         (identity.annotated_id, identity.was_served) = (Some(ready.id.clone()), true);
         Self {
             stamp: stamp(&ready.id, &world),
+            occasion,
             identity,
             desired,
             ready,
