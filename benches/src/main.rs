@@ -3,6 +3,7 @@
 mod balance;
 mod embedded;
 mod failover;
+mod octavia;
 mod parsers;
 mod peer;
 mod report;
@@ -24,7 +25,7 @@ type Result<T, E = Box<dyn Error + Send + Sync>> = std::result::Result<T, E>;
 #[derive(Parser)]
 #[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 struct Options {
-    /// Which to run; by default, all
+    /// Which to run; by default, all but octavia
     benchmarks: Vec<Benchmark>,
     /// Only the contenders whose names start like this, such as vipd,bird
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]
@@ -45,7 +46,7 @@ struct Options {
     part: Option<Part>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Benchmark {
     /// Decode and encode a real table
     Parsers,
@@ -71,6 +72,8 @@ enum Benchmark {
     Failover,
     /// Requests and throughput through a balancer
     Balance,
+    /// Announce 200 load balancers of a real OpenStack; runs only when named
+    Octavia,
 }
 
 /// What the benchmarks run in processes of their own.
@@ -118,10 +121,11 @@ fn run(options: &Options) -> ExitCode {
     if cfg!(debug_assertions) {
         eprintln!("warning: this is not a release build, so its figures mean little");
     }
-    let chosen = match &options.benchmarks[..] {
-        [] => Benchmark::value_variants(),
-        named => named,
-    };
+    let mut chosen = options.benchmarks.clone();
+    if chosen.is_empty() {
+        let all = Benchmark::value_variants().iter();
+        chosen.extend(all.filter(|&&benchmark| benchmark != Benchmark::Octavia));
+    }
     let (report, scale) = (&mut Report::start(options), options.scale);
     for benchmark in chosen {
         match benchmark {
@@ -137,6 +141,7 @@ fn run(options: &Options) -> ExitCode {
             Benchmark::Probes => speakers::probes(report, scale.of(1000)),
             Benchmark::Failover => failover::compare(report),
             Benchmark::Balance => balance::compare(report),
+            Benchmark::Octavia => octavia::measure(report, scale.of(200)),
         }
     }
     println!("\n{}", versions::describe());

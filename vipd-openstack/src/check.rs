@@ -1,6 +1,9 @@
 //! `vipd-openstack check`: tries the credentials, and prints the settings in effect.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
 
 use crate::{
     cli::{Failure, Files, complain, printable},
@@ -9,58 +12,78 @@ use crate::{
         neutron::FloatingIp,
         octavia::{LoadBalancer, Provider},
     },
-    config::Setting,
+    config::{CloudConfig, Setting},
+    services,
 };
 
 pub(crate) async fn check(files: &Files) -> Result<(), Failure> {
-    let (config, cloud) = files.openstack()?;
+    let (mut config, cloud) = files.openstack()?;
+    let client = match files.kubernetes().await {
+        // Announcing by tag needs no Kubernetes.
+        Err(_) if files.kubeconfig.is_none() => None,
+        client => Some(client?),
+    };
     for warning in &config.warnings {
         complain("warning", warning);
     }
-    // First, because they are the clue when the credentials fail.
-    print(config.settings.clone());
-    print(ask_the_cloud(&cloud).await.map_err(Failure::other)?);
+    let outcome = add_findings(&mut config, &cloud, client.as_ref()).await;
+    // Also after a failure, to which they are the clue.
+    print(config.settings);
+    outcome
+}
+
+async fn add_findings(
+    config: &mut CloudConfig,
+    cloud: &Cloud,
+    client: Option<&kube::Client>,
+) -> Result<(), Failure> {
+    let settings = &mut config.settings;
+    settings.extend(ask_openstack(cloud).await.map_err(Failure::other)?);
+    if let Some(client) = client {
+        settings.push(ask_kubernetes(client, config.credentials.request_timeout).await?);
+    }
+    if config.load_balancer.enabled {
+        let found = services::discover(cloud, &config.load_balancer, client).await;
+        settings.extend(found.map_err(Failure::other)?);
+    }
     Ok(())
 }
 
-async fn ask_the_cloud(cloud: &Cloud) -> Result<Vec<Setting>, cloud::Error> {
+async fn ask_openstack(cloud: &Cloud) -> Result<[Setting; 7], cloud::Error> {
     let project = cloud.project_id().await?;
-    let ours = [("project_id", project.as_str())];
-    let balancers = cloud.all::<LoadBalancer>().list(&ours).await?;
-    let floating_ips = cloud.all::<FloatingIp>().list(&ours).await?;
+    let octavia = cloud.endpoint(Service::Octavia).await?;
+    let neutron = cloud.endpoint(Service::Neutron).await?;
+    let version = cloud.octavia_version().await?;
     let providers = cloud.all::<Provider>().list(&[]).await?;
-    let providers: Vec<_> = providers
-        .into_iter()
-        .map(|provider| provider.name)
-        .collect();
-    let facts = [
-        ("project", project.clone(), "Keystone"),
-        (
-            "octavia",
-            cloud.endpoint(Service::Octavia).await?.into(),
-            "Keystone",
-        ),
-        (
-            "neutron",
-            cloud.endpoint(Service::Neutron).await?.into(),
-            "Keystone",
-        ),
-        (
-            "api-version",
-            cloud.octavia_version().await?.to_string(),
-            "Octavia",
-        ),
-        ("providers", providers.join(", "), "Octavia"),
-        ("load-balancers", balancers.len().to_string(), "Octavia"),
-        ("floating-ips", floating_ips.len().to_string(), "Neutron"),
-    ];
-    let setting = |(key, value, origin): (_, _, &str)| Setting {
+    let providers = Vec::from_iter(providers.into_iter().map(|provider| provider.name));
+    let balancers = cloud.all::<LoadBalancer>().list_own(&[]).await?;
+    let floating_ips = cloud.all::<FloatingIp>().list_own(&[]).await?;
+    Ok([
+        fact("project", project, "Keystone"),
+        fact("octavia", octavia, "Keystone"),
+        fact("neutron", neutron, "Keystone"),
+        fact("api-version", version, "Octavia"),
+        fact("providers", providers.join(", "), "Octavia"),
+        fact("load-balancers", balancers.len(), "Octavia"),
+        fact("floating-ips", floating_ips.len(), "Neutron"),
+    ])
+}
+
+async fn ask_kubernetes(client: &kube::Client, limit: Duration) -> Result<Setting, Failure> {
+    match tokio::time::timeout(limit, client.apiserver_version()).await {
+        Ok(Ok(version)) => Ok(fact("kubernetes", version.git_version, "Kubernetes")),
+        Ok(Err(error)) => Err(Failure::Other(format!("Kubernetes: {error}"))),
+        Err(_) => Err(Failure::other("Kubernetes does not answer")),
+    }
+}
+
+fn fact(key: &'static str, value: impl ToString, origin: &str) -> Setting {
+    Setting {
         section: "Cloud".to_owned(),
         key,
-        value,
+        value: value.to_string(),
         origin: origin.to_owned(),
-    };
-    Ok(facts.map(setting).into())
+    }
 }
 
 fn print(mut settings: Vec<Setting>) {

@@ -41,17 +41,31 @@ impl Cloud {
     /// Makes a call such as `GET loadbalancers/ID`, as the user `lab`. A null body is none.
     /// The error has the status, which is 0 if no answer came, and the text.
     pub fn try_call(&self, api: Api, line: &str, body: Value) -> Result<Value, (u16, String)> {
+        self.try_call_as("lab", api, line, body)
+    }
+
+    /// Like [`try_call`](Self::try_call), as `admin` or `other`.
+    pub fn try_call_as(
+        &self,
+        user: &str,
+        api: Api,
+        line: &str,
+        body: Value,
+    ) -> Result<Value, (u16, String)> {
         if api == Api::Kubernetes {
             return self.send(api, line, &body, "").map(parse);
         }
-        let kept = self.token.lock().unwrap().clone().unwrap_or_default();
-        match self.send(api, line, &body, &kept) {
-            Err((401, _)) => {
-                let token = self.sign_in("lab")?;
-                *self.token.lock().unwrap() = Some(token.clone());
+        let kept = self.tokens.lock().unwrap().get(user).cloned();
+        match kept.map(|token| self.send(api, line, &body, &token)) {
+            None | Some(Err((401, _))) => {
+                let token = self.sign_in(user)?;
+                self.tokens
+                    .lock()
+                    .unwrap()
+                    .insert(user.to_owned(), token.clone());
                 self.send(api, line, &body, &token).map(parse)
             }
-            answer => answer.map(parse),
+            Some(answer) => answer.map(parse),
         }
     }
 
@@ -64,10 +78,7 @@ impl Cloud {
     /// Like [`call`](Self::call), as `admin` or `other`.
     #[track_caller]
     pub fn call_as(&self, user: &str, api: Api, line: &str, body: Value) -> Value {
-        let answer = self
-            .sign_in(user)
-            .and_then(|token| self.send(api, line, &body, &token));
-        parse(expect(line, answer))
+        expect(line, self.try_call_as(user, api, line, body))
     }
 
     /// A GET that has to succeed.

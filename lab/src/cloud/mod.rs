@@ -3,21 +3,30 @@
 //! The first test starts `cloud-lab`, which ends with the program. With `LAB_CLOUD=DIR` the tests
 //! use one that is already running. Each test works in a [`Cluster`] of its own.
 
+mod announcer;
 mod api;
 mod cluster;
 mod http;
+mod project;
 mod proxy;
+mod relay;
+mod server;
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
-use std::{env, panic, thread};
+use std::{env, mem, panic, thread};
 
+pub use announcer::Announcer;
 pub use api::Api;
 pub use cluster::{Cluster, Gateway};
+pub use project::{Balancer, Pool, Project};
 pub use proxy::{Action, Call, Proxy};
+pub use relay::Relay;
+pub use server::Server;
 
 use crate::process::Tether;
 use crate::{Host, Lab, Process};
@@ -32,8 +41,11 @@ pub struct Cloud {
     /// have the same network, but the folder is this test's.
     pub host: Host,
     folder: PathBuf,
-    token: Mutex<Option<String>>,
-    stopped: Mutex<bool>,
+    /// By user.
+    tokens: Mutex<HashMap<String, String>>,
+    stopped: Mutex<Vec<String>>,
+    /// The servers that run with a test's own settings.
+    altered: Mutex<Vec<String>>,
     _lock: File,
 }
 
@@ -62,8 +74,9 @@ impl Cloud {
             host: Host::in_namespaces_of(pid, None, lab.clone(), "cloud"),
             lab,
             folder,
-            token: Mutex::default(),
+            tokens: Mutex::default(),
             stopped: Mutex::default(),
+            altered: Mutex::default(),
             _lock: held,
         }
     }
@@ -102,7 +115,8 @@ impl Cloud {
     /// [`start`](Self::start) or the end of the test. The test must be exclusive.
     #[track_caller]
     pub fn stop(&self, server: &str) {
-        *self.stopped.lock().unwrap() = true;
+        self.altered.lock().unwrap().retain(|name| name != server);
+        self.stopped.lock().unwrap().push(server.to_owned());
         let lab = if server.starts_with("apiserver") {
             "kube"
         } else {
@@ -121,13 +135,25 @@ impl Cloud {
     }
 
     /// Like [`start`](Self::start), with other settings of `openstack-lab` for those servers.
+    /// They get their usual ones back at the end of the test.
     pub fn start_with(&self, settings: &[(&str, &str)]) {
         let starting = ["openstack", "kube"].map(|lab| {
             let mut command = self.command(lab, "up");
             self.host.spawn(lab, command.envs(settings.iter().copied()))
         });
         starting.into_iter().for_each(await_success);
-        *self.stopped.lock().unwrap() = false;
+        let started = mem::take(&mut *self.stopped.lock().unwrap());
+        if !settings.is_empty() {
+            self.altered.lock().unwrap().extend(started);
+        }
+    }
+
+    fn restore(&self) {
+        let altered = self.altered.lock().unwrap().clone();
+        altered.iter().for_each(|server| self.stop(server));
+        if !self.stopped.lock().unwrap().is_empty() {
+            self.start();
+        }
     }
 
     fn command(&self, lab: &str, line: &str) -> Command {
@@ -147,9 +173,7 @@ impl Cloud {
 
 impl Drop for Cloud {
     fn drop(&mut self) {
-        if self.stopped.get_mut().is_ok_and(|stopped| *stopped) {
-            let _ = panic::catch_unwind(panic::AssertUnwindSafe(|| self.start()));
-        }
+        let _ = panic::catch_unwind(panic::AssertUnwindSafe(|| self.restore()));
     }
 }
 

@@ -61,6 +61,7 @@ struct State {
     rule: Box<dyn FnMut(&Call) -> Action + Send>,
     rule_number: u32,
     origin: String,
+    has_whole_lists: bool,
     closed: bool,
 }
 
@@ -76,6 +77,7 @@ impl Proxy {
             rule: Box::new(|_| Action::Pass),
             rule_number: 0,
             origin: format!("http://127.0.0.1:{port}"),
+            has_whole_lists: false,
             closed: false,
         };
         let shared = Arc::new((Mutex::new(state), Condvar::new()));
@@ -108,6 +110,11 @@ impl Proxy {
     /// Makes addresses start with `origin`, where the test runs something in front of the proxy.
     pub fn set_origin(&self, origin: &str) {
         origin.clone_into(&mut self.shared.0.lock().unwrap().origin);
+    }
+
+    /// Asks Octavia for each list in one page, as it gives up to 1,000 items outside the lab.
+    pub fn ask_for_whole_lists(&self) {
+        self.shared.0.lock().unwrap().has_whole_lists = true;
     }
 
     /// Lets `rule` decide on each call from now on.
@@ -163,9 +170,14 @@ fn serve(client: &TcpStream, (state, changed): &(Mutex<State>, Condvar)) -> io::
         path: format!("/{}", path.trim_start_matches('/')),
         body: request.body.clone(),
     };
-    request.first_line = format!("{} {} HTTP/1.0", call.method, call.path);
 
     let mut state = state.lock().unwrap();
+    let is_list = api == Api::Octavia && call.method == "GET" && call.path.contains('?');
+    let limit = match is_list && state.has_whole_lists {
+        true => "&limit=0",
+        false => "",
+    };
+    request.first_line = format!("{} {}{limit} HTTP/1.0", call.method, call.path);
     let (action, origin, number) = ((state.rule)(&call), state.origin.clone(), state.rule_number);
     state.calls.push(call);
     let is_stalled =

@@ -1,3 +1,5 @@
 //! vipd-openstack against real Keystone, Neutron, Octavia and Kubernetes. `./test` runs these.
 
+mod announcing;
+mod credentials;
 mod harness;

@@ -16,8 +16,8 @@ use kube::{
 };
 
 use super::{Latest, Source, metrics::Metrics, publish};
+use crate::services::ID_ANNOTATION;
 
-const BALANCER_ID: &str = "loadbalancer.openstack.org/load-balancer-id";
 const COMMUNITIES: &str = "vipd.io/communities";
 /// As many as vipd puts on a route.
 const MAX_COMMUNITIES: usize = 100;
@@ -70,7 +70,7 @@ impl Claim {
             created: service
                 .creation_timestamp()
                 .map_or(0, |time| time.0.as_second()),
-            balancer_id: annotations.get(BALANCER_ID)?.trim().to_ascii_lowercase(),
+            balancer_id: annotations.get(ID_ANNOTATION)?.trim().to_ascii_lowercase(),
             communities: communities.take(MAX_COMMUNITIES).collect(),
             ingress: ingress
                 .map(|entry| entry.ip.as_ref()?.parse().ok())

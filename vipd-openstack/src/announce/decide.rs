@@ -7,7 +7,11 @@ use std::{
 
 use ipnet::IpNet;
 
-use super::{claims::Claim, survey::Balancer};
+use super::{
+    claims::Claim,
+    floating::{ByBalancer, ByVip},
+    survey::Balancer,
+};
 use crate::cloud::octavia::{LoadBalancer, Operating, Provisioning};
 
 const MAX_NAME_BYTES: usize = 255;
@@ -41,6 +45,7 @@ pub(super) struct Limits {
 
 pub(super) fn decide(
     balancers: &[Balancer],
+    floating: &ByBalancer,
     selection: Selection<'_>,
     limits: &Limits,
 ) -> Decision {
@@ -67,13 +72,22 @@ pub(super) fn decide(
                 Some(claim)
             }
         };
-        decision.add(balancer, claim, limits);
+        // One that is new since Neutron last answered has to wait: its VIP may not be its address.
+        if let Some(floating) = floating.get(&resource.id) {
+            decision.add(balancer, floating, claim, limits);
+        }
     }
     decision
 }
 
 impl Decision {
-    fn add(&mut self, balancer: &Balancer, claim: Option<&Claim>, limits: &Limits) {
+    fn add(
+        &mut self,
+        balancer: &Balancer,
+        floating: &ByVip,
+        claim: Option<&Claim>,
+        limits: &Limits,
+    ) {
         let subject = match claim {
             Some(claim) => format!("Service {}/{}", claim.namespace, claim.name),
             None => format!("load balancer {:?}", balancer.resource.id),
@@ -88,7 +102,7 @@ impl Decision {
                 "{subject} does not get {denied:?}: not in --allowed-community"
             ));
         }
-        for address in addresses(balancer, claim) {
+        for address in addresses(&balancer.resource, floating, claim) {
             let is_allowed = limits.ranges.is_empty()
                 || limits.ranges.iter().any(|range| range.contains(&address));
             let hindrance = if is_allowed {
@@ -134,23 +148,13 @@ pub(super) fn name_prefix(cluster: &str) -> String {
 }
 
 /// For each VIP its floating IP, or else itself.
-fn addresses(balancer: &Balancer, claim: Option<&Claim>) -> Vec<IpAddr> {
-    let additional = balancer
-        .resource
-        .additional_vips
-        .iter()
-        .filter_map(|vip| vip.ip_address);
-    let vips = balancer.resource.vip_address.into_iter().chain(additional);
+fn addresses(resource: &LoadBalancer, floating: &ByVip, claim: Option<&Claim>) -> Vec<IpAddr> {
+    let additional = resource.additional_vips.iter().map(|vip| vip.ip_address);
+    let vips = [resource.vip_address].into_iter().chain(additional);
     // A VIP whose floating IP is yet to come, or has been taken away, is private.
     let is_public = |vip: &IpAddr| claim.is_none_or(|claim| claim.publishes(*vip));
-    vips.filter_map(|vip| {
-        balancer
-            .floating
-            .get(&vip)
-            .copied()
-            .or(Some(vip).filter(is_public))
-    })
-    .collect()
+    let address = |vip| floating.get(&vip).copied().or(Some(vip).filter(is_public));
+    vips.flatten().filter_map(address).collect()
 }
 
 /// An ERROR is none: one dead pool, or a failed update, gives it to a load balancer that still serves.
@@ -190,9 +194,12 @@ mod tests {
                 tags: vec!["kube_service_c_ns_guest".into()],
                 ..Default::default()
             },
-            floating: [(ip(VIP), ip(FLOATING))].into(),
             has_live_member: true,
         }
+    }
+
+    fn floating() -> ByBalancer {
+        [("id".into(), [(ip(VIP), ip(FLOATING))].into())].into()
     }
 
     fn claim(name: &str, communities: &[&str]) -> Claim {
@@ -206,16 +213,20 @@ mod tests {
         }
     }
 
-    /// Each route as its address and communities.
     fn routes(balancer: Balancer, claims: &[Claim], limits: &Limits) -> Vec<String> {
-        let decision = decide(
-            &[balancer],
-            Selection::Services {
-                cluster: "c",
-                claims,
-            },
-            limits,
-        );
+        routes_with(&floating(), balancer, claims, limits)
+    }
+
+    /// Each route as its address and communities.
+    fn routes_with(
+        floating: &ByBalancer,
+        balancer: Balancer,
+        claims: &[Claim],
+        limits: &Limits,
+    ) -> Vec<String> {
+        let cluster = "c";
+        let selection = Selection::Services { cluster, claims };
+        let decision = decide(&[balancer], floating, selection, limits);
         let spell = |(address, communities): (IpAddr, BTreeSet<String>)| {
             communities
                 .iter()
@@ -283,14 +294,15 @@ mod tests {
     #[test]
     fn a_vip_is_announced_only_once_the_service_shows_it() {
         let mut internal = balancer();
-        internal.floating.clear();
+        let floating = [("id".into(), ByVip::new())].into();
         internal.resource.additional_vips = vec![AdditionalVip {
             ip_address: Some(ip("2001:db8::9")),
             ..Default::default()
         }];
         let showing = |ingress: &[Option<&str>]| {
             let ingress = ingress.iter().map(|address| address.map(ip)).collect();
-            routes(
+            routes_with(
+                &floating,
                 internal.clone(),
                 &[Claim {
                     ingress,
@@ -306,13 +318,25 @@ mod tests {
     }
 
     #[test]
+    fn a_vip_waits_until_neutron_has_been_asked_about_it() {
+        let selection = Selection::Tag("kube_service_c_ns_guest");
+        let decision = decide(
+            &[balancer()],
+            &ByBalancer::new(),
+            selection,
+            &Limits::default(),
+        );
+        assert_eq!(decision, Decision::default());
+    }
+
+    #[test]
     fn a_tag_selects_within_the_allowed_ranges() {
         let count = |tag, range: &str| {
             let limits = Limits {
                 ranges: vec![range.parse().unwrap()],
                 ..Default::default()
             };
-            decide(&[balancer()], Selection::Tag(tag), &limits)
+            decide(&[balancer()], &floating(), Selection::Tag(tag), &limits)
                 .routes
                 .len()
         };

@@ -10,6 +10,7 @@ use prometheus_client::{
 type Gauges = Family<[(&'static str, &'static str); 1], Gauge>;
 
 pub(super) struct Metrics {
+    pub(super) keystone: Dependency,
     pub(super) octavia: Dependency,
     pub(super) neutron: Dependency,
     pub(super) kubernetes: Dependency,
@@ -35,6 +36,7 @@ impl Metrics {
             failure: RefCell::default(),
         };
         let metrics = Self {
+            keystone: dependency("keystone"),
             octavia: dependency("octavia"),
             neutron: dependency("neutron"),
             kubernetes: dependency("kubernetes"),

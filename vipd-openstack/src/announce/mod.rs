@@ -1,10 +1,11 @@
 //! Octavia to BGP: keeps one leased set of routes in the local vipd.
 //!
-//! Four loops pass on their latest result. One that fails passes on nothing, so what it last knew
+//! Five loops pass on their latest result. One that fails passes on nothing, so what it last knew
 //! stays in force, and the lease is renewed whatever the others wait for.
 
 mod claims;
 mod decide;
+mod floating;
 mod lease;
 mod metrics;
 mod options;
@@ -19,6 +20,7 @@ pub(crate) use self::options::Options;
 use self::{
     claims::Claim,
     decide::{Decision, Limits, Routes, Selection},
+    floating::ByBalancer,
     lease::Lease,
     metrics::Metrics,
     survey::{Balancer, Surveyor},
@@ -44,15 +46,21 @@ pub(crate) fn run(
 ) -> impl Future<Output = Infallible> + use<> {
     let metrics = Metrics::register(registry);
     async move {
-        let (balancers, claims, routes) = (latest(), latest(), latest());
+        let (balancers, floating, claims, routes) = (latest(), latest(), latest(), latest());
+        let interval = options.poll_interval;
         let surveyor = Surveyor::new(&cloud, &source, &metrics);
         let lease = Lease::new(&options, &source, &metrics);
-        let inputs = (balancers.subscribe(), claims.subscribe());
-        let wanted = routes.subscribe();
+        let inputs = Inputs {
+            balancers: balancers.subscribe(),
+            floating: floating.subscribe(),
+            claims: claims.subscribe(),
+        };
+        let (known, wanted) = (balancers.subscribe(), routes.subscribe());
         tokio::select! {
-            never = surveyor.run(options.poll_interval, &balancers) => never,
+            never = surveyor.run(interval, &balancers) => never,
+            never = floating::follow(&cloud, interval, &metrics, known, &floating) => never,
             never = claims::follow(&source, &metrics, &claims) => never,
-            never = keep_deciding(&source, options.limits(), inputs, &routes) => never,
+            never = inputs.keep_deciding(&source, options.limits(), &routes) => never,
             never = lease.keep(wanted) => never,
         }
     }
@@ -60,7 +68,7 @@ pub(crate) fn run(
 
 /// Holds `None` until there is a first complete result.
 type Latest<T> = watch::Sender<Option<T>>;
-type Input<T> = watch::Receiver<Option<Vec<T>>>;
+type Input<T> = watch::Receiver<Option<T>>;
 
 fn latest<T>() -> Latest<T> {
     watch::Sender::new(None)
@@ -74,34 +82,53 @@ fn publish<T: PartialEq>(latest: &Latest<T>, value: T) {
     });
 }
 
-async fn keep_deciding(
-    source: &Source,
-    limits: Limits,
-    (mut balancers, mut claims): (Input<Balancer>, Input<Claim>),
-    routes: &Latest<Routes>,
-) -> Infallible {
-    let mut previous = Decision::default();
-    loop {
-        tokio::select! {
-            _ = balancers.changed() => {}
-            _ = claims.changed() => {}
-        }
-        let (balancers, claims) = (balancers.borrow_and_update(), claims.borrow_and_update());
-        let Some(balancers) = &*balancers else {
-            continue;
-        };
-        let selection = match (source, &*claims) {
-            (Source::Tag(tag), _) => Selection::Tag(tag),
-            (Source::Services { cluster, .. }, Some(claims)) => {
-                Selection::Services { cluster, claims }
+struct Inputs {
+    balancers: Input<Vec<Balancer>>,
+    floating: Input<ByBalancer>,
+    claims: Input<Vec<Claim>>,
+}
+
+impl Inputs {
+    async fn keep_deciding(
+        mut self,
+        source: &Source,
+        limits: Limits,
+        routes: &Latest<Routes>,
+    ) -> Infallible {
+        let mut previous = Decision::default();
+        loop {
+            tokio::select! {
+                _ = self.balancers.changed() => {}
+                _ = self.floating.changed() => {}
+                _ = self.claims.changed() => {}
             }
-            (Source::Services { .. }, None) => continue,
-        };
-        let decision = decide::decide(balancers, selection, &limits);
-        for warning in decision.warnings.difference(&previous.warnings) {
-            tracing::warn!("{warning}");
+            let Some(decision) = self.decide(source, &limits) else {
+                continue;
+            };
+            for warning in decision.warnings.difference(&previous.warnings) {
+                tracing::warn!("{warning}");
+            }
+            publish(routes, decision.routes.clone());
+            previous = decision;
         }
-        publish(routes, decision.routes.clone());
-        previous = decision;
+    }
+
+    /// `None` until every API has given a complete list.
+    fn decide(&self, source: &Source, limits: &Limits) -> Option<Decision> {
+        let (balancers, floating) = (self.balancers.borrow(), self.floating.borrow());
+        let claims = self.claims.borrow();
+        let selection = match source {
+            Source::Tag(tag) => Selection::Tag(tag),
+            Source::Services { cluster, .. } => Selection::Services {
+                cluster,
+                claims: claims.as_deref()?,
+            },
+        };
+        Some(decide::decide(
+            balancers.as_deref()?,
+            floating.as_ref()?,
+            selection,
+            limits,
+        ))
     }
 }

@@ -1,12 +1,11 @@
-//! Asks Octavia and Neutron how the load balancers are.
+//! Asks Octavia how the load balancers are.
 //!
-//! A pass is four lists. Members have no list but their pool's, so they are read only when the
+//! A pass is three lists. Members have no list but their pool's, so they are read only when the
 //! pool has changed, when its status and theirs disagree, and for two more pools in turn.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     convert::Infallible,
-    net::IpAddr,
     time::{Duration, Instant},
 };
 
@@ -15,8 +14,7 @@ use tokio::time::{self, MissedTickBehavior};
 
 use super::{Latest, Source, decide::name_prefix, metrics::Metrics, publish};
 use crate::cloud::{
-    Cloud, Error, Resource,
-    neutron::FloatingIp,
+    Cloud, Error,
     octavia::{Listener, LoadBalancer, Member, Operating, Pool, Provisioning},
 };
 
@@ -27,8 +25,6 @@ const LEGACY_NAME_BYTES: usize = 32;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Balancer {
     pub(super) resource: LoadBalancer,
-    /// By VIP.
-    pub(super) floating: BTreeMap<IpAddr, IpAddr>,
     /// Whether some listener has a member that is up or unmonitored.
     pub(super) has_live_member: bool,
 }
@@ -39,8 +35,6 @@ pub(super) struct Surveyor<'a> {
     metrics: &'a Metrics,
     /// By pool.
     findings: HashMap<String, Finding>,
-    /// By load balancer, as Neutron last had them.
-    floating: Option<HashMap<String, BTreeMap<IpAddr, IpAddr>>>,
 }
 
 impl<'a> Surveyor<'a> {
@@ -50,7 +44,6 @@ impl<'a> Surveyor<'a> {
             source,
             metrics,
             findings: HashMap::new(),
-            floating: None,
         }
     }
 
@@ -59,8 +52,8 @@ impl<'a> Surveyor<'a> {
         interval: Duration,
         latest: &Latest<Vec<Balancer>>,
     ) -> Infallible {
+        self.metrics.keystone.expect();
         self.metrics.octavia.expect();
-        self.metrics.neutron.expect();
         let mut ticks = time::interval(interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -68,11 +61,13 @@ impl<'a> Surveyor<'a> {
             match self.pass().await {
                 Ok(balancers) => {
                     self.metrics.octavia.answered();
-                    balancers
-                        .into_iter()
-                        .for_each(|balancers| publish(latest, balancers));
+                    publish(latest, balancers);
                 }
                 Err(error) => self.metrics.octavia.failed(&error),
+            }
+            match self.cloud.sign_in_failure().await {
+                Some(error) => self.metrics.keystone.failed(&error),
+                None => self.metrics.keystone.answered(),
             }
             self.metrics.polls.inc();
             self.metrics
@@ -81,49 +76,24 @@ impl<'a> Surveyor<'a> {
         }
     }
 
-    /// `None` until Neutron has answered once.
-    async fn pass(&mut self) -> Result<Option<Vec<Balancer>>, Error> {
+    async fn pass(&mut self) -> Result<Vec<Balancer>, Error> {
         let tag = match self.source {
             Source::Tag(tag) => Some(("tags", tag.as_str())),
             Source::Services { .. } => None,
         };
-        let (resources, listeners, pools, floating_ips) = tokio::join!(
-            self.list::<LoadBalancer>(tag),
-            self.list::<Listener>(None),
-            self.list::<Pool>(None),
-            self.list::<FloatingIp>(None),
-        );
-        match &floating_ips {
-            Ok(_) => self.metrics.neutron.answered(),
-            Err(error) => self.metrics.neutron.failed(error),
-        }
-        let mut resources = resources?;
+        let (mut resources, listeners, pools) = tokio::try_join!(
+            self.cloud.all::<LoadBalancer>().list_own(tag.as_slice()),
+            self.cloud.all::<Listener>().list_own(&[]),
+            self.cloud.all::<Pool>().list_own(&[]),
+        )?;
         resources.retain(|resource| self.may_be_selected(resource));
-        let pools = pools_in_use(&resources, &listeners?, pools?);
+        let pools = pools_in_use(&resources, &listeners, pools);
         let live = self.live_balancers(pools).await;
-
-        if let Ok(floating_ips) = floating_ips {
-            self.floating = Some(floating_by_balancer(&resources, &floating_ips));
-        }
-        let Some(floating) = &self.floating else {
-            return Ok(None);
-        };
-        // One that is new since Neutron last answered has to wait: its VIP may not be its address.
-        let balancers = resources.into_iter().filter_map(|resource| {
-            Some(Balancer {
-                floating: floating.get(&resource.id)?.clone(),
-                has_live_member: live.contains(&resource.id),
-                resource,
-            })
+        let balancers = resources.into_iter().map(|resource| Balancer {
+            has_live_member: live.contains(&resource.id),
+            resource,
         });
-        Ok(Some(balancers.collect()))
-    }
-
-    /// An admin's lists would hold every project's, whose users choose their own names and tags.
-    async fn list<R: Resource>(&self, filter: Option<(&str, &str)>) -> Result<Vec<R>, Error> {
-        let project = self.cloud.project_id().await?;
-        let filters = [&[("project_id", project.as_str())], filter.as_slice()].concat();
-        self.cloud.all().list(&filters).await
+        Ok(balancers.collect())
     }
 
     /// This only saves calls. The decision looks closer.
@@ -199,7 +169,11 @@ fn pools_in_use(
     listeners: &[Listener],
     mut pools: Vec<Pool>,
 ) -> Vec<Pool> {
-    let ours: HashSet<_> = resources.iter().map(|resource| &resource.id).collect();
+    // The members of one that is OFFLINE decide nothing, and would be read on every pass.
+    let ours: HashSet<_> = (resources.iter())
+        .filter(|resource| resource.operating_status != Operating::Offline)
+        .map(|resource| &resource.id)
+        .collect();
     let open: HashSet<_> = (listeners.iter())
         .filter(|listener| listener.admin_state_up && exists(listener.provisioning_status))
         .filter(|listener| {
@@ -224,24 +198,6 @@ fn pools_in_use(
         pool.members.sort_by(|left, right| left.id.cmp(&right.id));
     }
     pools
-}
-
-fn floating_by_balancer(
-    resources: &[LoadBalancer],
-    floating_ips: &[FloatingIp],
-) -> HashMap<String, BTreeMap<IpAddr, IpAddr>> {
-    let mut by_port: HashMap<_, BTreeMap<_, _>> = HashMap::new();
-    for floating in floating_ips {
-        let pair = floating.fixed_ip_address.zip(floating.floating_ip_address);
-        by_port.entry(&floating.port_id).or_default().extend(pair);
-    }
-    let entry = |resource: &LoadBalancer| {
-        (
-            resource.id.clone(),
-            by_port.remove(&resource.vip_port_id).unwrap_or_default(),
-        )
-    };
-    resources.iter().map(entry).collect()
 }
 
 fn looks_live(pool: &Pool) -> bool {

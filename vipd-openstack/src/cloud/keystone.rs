@@ -3,12 +3,15 @@
 use std::time::{Duration, Instant};
 
 use reqwest::{Client, Url, header::HeaderValue};
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Error, Service, http};
 use crate::config::{Credentials, Domain, Identity, Named, Scope};
+
+/// So many letters and digits of a secret in a row are taken for a quotation.
+const TELLTALE_CHARS: usize = 8;
 
 /// A token, and what came with it.
 pub(super) struct Session {
@@ -40,15 +43,18 @@ struct Endpoint {
     url: String,
 }
 
-pub(super) async fn sign_in(client: &Client, credentials: &Credentials) -> Result<Session, Error> {
+pub(super) async fn sign_in(
+    client: &Client,
+    credentials: &Credentials,
+    time_limit: Duration,
+) -> Result<Session, Error> {
     let asked_at = Instant::now();
     let url = http::join(&credentials.auth_url, ["v3", "auth", "tokens"])?;
-    let request = client.post(url).json(&request_body(credentials)).build();
-    let mut answer = http::send(
-        client,
-        request.map_err(|error| Error::unreachable("Keystone", &error))?,
-    )
-    .await?;
+    let request = client.post(url).json(&request_body(credentials));
+    let request = request.timeout(time_limit).build();
+    let request = request.map_err(|error| Error::unreachable("Keystone", &error))?;
+    let answer = http::send(client, request).await;
+    let mut answer = answer.map_err(|error| without_echo(error, credentials.identity.secret()))?;
     let mut token = answer
         .headers
         .remove("x-subject-token")
@@ -69,6 +75,20 @@ pub(super) async fn sign_in(client: &Client, credentials: &Credentials) -> Resul
             + lifetime(&issued_at, &expires_at).unwrap_or(Duration::from_secs(60)) * 3 / 4,
         catalog,
     })
+}
+
+/// A refusal may quote the request, escaped or cut short, so any trace of the secret hides it all.
+fn without_echo(mut error: Error, secret: &SecretString) -> Error {
+    let plain = |text: &str| Vec::from_iter(text.chars().filter(char::is_ascii_alphanumeric));
+    if let Error::Refused { fault, .. } = &mut error {
+        let (said, secret) = (plain(fault), plain(secret.expose_secret()));
+        let length = secret.len().clamp(1, TELLTALE_CHARS);
+        let is_said = |piece: &[char]| said.windows(length).any(|window| window == piece);
+        if secret.windows(length).any(is_said) {
+            *fault = "(hidden, because it quotes the secret)".to_owned();
+        }
+    }
+    error
 }
 
 /// By Keystone's clock alone, so that ours may be wrong.
@@ -145,5 +165,26 @@ impl Session {
             .url
             .parse()
             .map_err(|_| Error::Setup(format!("the {kind} endpoint {:?} is not a URL", first.url)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use reqwest::StatusCode;
+
+    use super::*;
+
+    #[test]
+    fn a_refusal_that_quotes_the_secret_is_hidden() {
+        for (body, is_shown) in [
+            (r#"Invalid input: 'open"sesame-4711'"#, false),
+            (r#"{"password":"open\"sesame-4711"}"#, false),
+            (r#"cut short: open"sesa"#, false),
+            ("The request you have made requires authentication.", true),
+        ] {
+            let error = Error::refused("POST".into(), StatusCode::BAD_REQUEST, body.as_bytes());
+            let text = without_echo(error, &r#"open"sesame-4711"#.into()).to_string();
+            assert_eq!(text.contains(body), is_shown, "{text}");
+        }
     }
 }

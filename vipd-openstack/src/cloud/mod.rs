@@ -1,23 +1,30 @@
 //! A client for the parts of OpenStack's APIs that are needed here.
 
+mod collection;
 mod error;
 mod http;
 mod keystone;
 pub mod neutron;
 pub mod octavia;
 
-use std::{collections::HashSet, sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use reqwest::{Method, StatusCode, Url, header};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::Mutex;
 
-pub use self::error::Error;
+pub use self::{collection::Collection, error::Error};
 use self::{http::Answer, keystone::Session};
 use crate::config::Credentials;
 
-const MAX_PAGES: usize = 100_000;
+/// While there is a token that may still do, a Keystone that hangs holds up calls only this long,
+const RENEWAL_TIME_LIMIT: Duration = Duration::from_secs(5);
+/// and is then left alone for this long.
+const RENEWAL_PAUSE: Duration = Duration::from_secs(15);
 
 /// Cheap to clone. It signs in when it has to, and never repeats a call that may have taken effect.
 #[derive(Clone)]
@@ -26,7 +33,14 @@ pub struct Cloud(Arc<Shared>);
 struct Shared {
     client: reqwest::Client,
     credentials: Credentials,
-    session: Mutex<Option<Arc<Session>>>,
+    login: Mutex<Login>,
+}
+
+#[derive(Default)]
+struct Login {
+    session: Option<Arc<Session>>,
+    /// How and when the last attempt to sign in failed, if it did.
+    failure: Option<(Error, Instant)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,13 +62,6 @@ pub trait Resource: DeserializeOwned {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ref {
     pub id: String,
-}
-
-/// The resources of one kind.
-pub struct Collection<'a, R> {
-    cloud: &'a Cloud,
-    path: Vec<&'a str>,
-    kind: std::marker::PhantomData<fn() -> R>,
 }
 
 /// One call.
@@ -85,24 +92,8 @@ impl Cloud {
         Ok(Self(Arc::new(Shared {
             client,
             credentials,
-            session: Mutex::default(),
+            login: Mutex::default(),
         })))
-    }
-
-    pub fn all<R: Resource>(&self) -> Collection<'_, R> {
-        self.under("")
-    }
-
-    /// For resources that live under another, as members do under their pool.
-    pub fn under<'a, R: Resource>(&'a self, parent_id: &'a str) -> Collection<'a, R> {
-        let path = R::PATH
-            .iter()
-            .map(|&segment| if segment == "{}" { parent_id } else { segment });
-        Collection {
-            cloud: self,
-            path: path.collect(),
-            kind: std::marker::PhantomData,
-        }
     }
 
     /// The project that the credentials are for. An admin's lists hold other projects' resources too.
@@ -114,6 +105,12 @@ impl Cloud {
         self.session(None)
             .await?
             .endpoint(service, &self.0.credentials)
+    }
+
+    /// Why the last attempt to sign in failed, if it did. Calls may still work, with the old token.
+    pub async fn sign_in_failure(&self) -> Option<Error> {
+        let login = self.0.login.lock().await;
+        login.failure.as_ref().map(|(error, _)| error.clone())
     }
 
     /// For the calls that [`Collection`] lacks. Returns the body, or null if there is none.
@@ -161,19 +158,32 @@ impl Cloud {
 
     /// A session that is neither about to expire nor the `rejected` one.
     async fn session(&self, rejected: Option<&Arc<Session>>) -> Result<Arc<Session>, Error> {
-        let mut current = self.0.session.lock().await;
-        current.take_if(|session| rejected.is_some_and(|rejected| Arc::ptr_eq(session, rejected)));
-        if let Some(session) = current
-            .as_ref()
-            .filter(|session| Instant::now() < session.renew_at)
-        {
+        let waiting_since = Instant::now();
+        let Login { session, failure } = &mut *self.0.login.lock().await;
+        session.take_if(|session| rejected.is_some_and(|rejected| Arc::ptr_eq(session, rejected)));
+        let is_paused = matches!(failure, Some((_, at)) if at.elapsed() < RENEWAL_PAUSE);
+        let will_do = |session: &&Arc<Session>| is_paused || Instant::now() < session.renew_at;
+        if let Some(session) = session.as_ref().filter(will_do) {
             return Ok(session.clone());
         }
-        match keystone::sign_in(&self.0.client, &self.0.credentials).await {
-            Ok(session) => Ok(current.insert(session.into()).clone()),
-            // While Keystone is away, the old token may still do.
-            Err(error) => current.clone().ok_or(Error::SignIn(error.into())),
-        }
+        let (client, credentials) = (&self.0.client, &self.0.credentials);
+        let time_limit = match session {
+            Some(_) => credentials.request_timeout.min(RENEWAL_TIME_LIMIT),
+            None => credentials.request_timeout,
+        };
+        let error = match failure {
+            // Callers that waited for one attempt share its failure, and do not queue for more.
+            Some((error, at)) if *at > waiting_since => error.clone(),
+            _ => match keystone::sign_in(client, credentials, time_limit).await {
+                Ok(new) => {
+                    *failure = None;
+                    return Ok(session.insert(new.into()).clone());
+                }
+                Err(error) => failure.insert((error, Instant::now())).0.clone(),
+            },
+        };
+        // While Keystone is away, the old token may still do.
+        session.clone().ok_or(Error::SignIn(error.into()))
     }
 }
 
@@ -197,124 +207,6 @@ impl<'a> Call<'a> {
             revision: None,
         }
     }
-}
-
-impl<R: Resource> Collection<'_, R> {
-    /// All pages, or an error: a list that failed part of the way never reads as a short one.
-    pub async fn list(&self, filters: &[(&str, &str)]) -> Result<Vec<R>, Error> {
-        let plural = R::NAMES[1];
-        let (mut items, mut markers) = (Vec::new(), HashSet::new());
-        let mut marker: Option<String> = None;
-        loop {
-            // Octavia's own link to the next page drops the filters, so only its marker is used.
-            let query = [
-                filters,
-                marker
-                    .as_deref()
-                    .map(|marker| ("marker", marker))
-                    .as_slice(),
-            ]
-            .concat();
-            let mut answer = self
-                .cloud
-                .send(Call {
-                    query: &query,
-                    ..self.call(Method::GET, None)
-                })
-                .await?;
-            items.extend(answer.take::<Vec<R>>(plural)?);
-            let links = answer.json[format!("{plural}_links")].as_array();
-            let Some(next) =
-                links.and_then(|links| links.iter().find(|link| link["rel"] == "next"))
-            else {
-                return Ok(items);
-            };
-            marker = marker_in(next)
-                .filter(|marker| markers.len() < MAX_PAGES && markers.insert(marker.clone()));
-            if marker.is_none() {
-                return Err(answer.garbled("its pages have no end"));
-            }
-        }
-    }
-
-    /// `None` if it does not exist.
-    pub async fn get(&self, id: &str) -> Result<Option<R>, Error> {
-        match self.cloud.send(self.call(Method::GET, Some(id))).await {
-            Err(error) if error.is_not_found() => Ok(None),
-            answer => answer?.take(R::NAMES[0]).map(Some),
-        }
-    }
-
-    pub async fn create(&self, fields: Value) -> Result<R, Error> {
-        self.write(self.call(Method::POST, None), fields).await
-    }
-
-    pub async fn update(&self, id: &str, fields: Value) -> Result<R, Error> {
-        self.write(self.call(Method::PUT, Some(id)), fields).await
-    }
-
-    /// Fails with 412 if someone else has changed it since it had this revision.
-    pub async fn update_revision(
-        &self,
-        id: &str,
-        revision: u64,
-        fields: Value,
-    ) -> Result<R, Error> {
-        self.write(
-            Call {
-                revision: Some(revision),
-                ..self.call(Method::PUT, Some(id))
-            },
-            fields,
-        )
-        .await
-    }
-
-    /// Makes these the whole collection, as Octavia allows for members.
-    pub async fn replace(&self, items: Vec<Value>) -> Result<(), Error> {
-        let body = Some(json!({ R::NAMES[1]: items }));
-        self.cloud
-            .send(Call {
-                body,
-                ..self.call(Method::PUT, None)
-            })
-            .await
-            .map(drop)
-    }
-
-    /// One that is already gone is no error.
-    pub async fn delete(&self, id: &str, options: &[(&str, &str)]) -> Result<(), Error> {
-        match self
-            .cloud
-            .send(Call {
-                query: options,
-                ..self.call(Method::DELETE, Some(id))
-            })
-            .await
-        {
-            Err(error) if !error.is_not_found() => Err(error),
-            _ => Ok(()),
-        }
-    }
-
-    async fn write(&self, call: Call<'_>, fields: Value) -> Result<R, Error> {
-        let body = Some(json!({ R::NAMES[0]: fields }));
-        self.cloud
-            .send(Call { body, ..call })
-            .await?
-            .take(R::NAMES[0])
-    }
-
-    fn call<'a>(&'a self, method: Method, id: Option<&'a str>) -> Call<'a> {
-        Call::new(method, R::SERVICE, [&self.path, id.as_slice()].concat())
-    }
-}
-
-fn marker_in(link: &Value) -> Option<String> {
-    let url: Url = link["href"].as_str()?.parse().ok()?;
-    url.query_pairs()
-        .find(|(key, _)| key == "marker")
-        .map(|(_, marker)| marker.into_owned())
 }
 
 /// Reads null as the default, since the APIs use it for "empty".

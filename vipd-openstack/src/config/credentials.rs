@@ -39,6 +39,17 @@ pub enum Identity {
     },
 }
 
+impl Identity {
+    pub fn secret(&self) -> &SecretString {
+        match self {
+            Self::Password(_, secret)
+            | Self::Token(secret)
+            | Self::ApplicationCredential { secret, .. }
+            | Self::NamedApplicationCredential { secret, .. } => secret,
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Scope {
     Project(Named),
@@ -110,9 +121,7 @@ fn read_auth_url(reader: &mut Reader<'_>) -> Result<reqwest::Url, ConfigError> {
 }
 
 fn read_interface(reader: &mut Reader<'_>) -> Result<String, ConfigError> {
-    let written = reader
-        .text("os-endpoint-type")
-        .unwrap_or_else(|| "public".to_owned());
+    let written = reader.text_or("os-endpoint-type", "public");
     match written.to_ascii_lowercase().trim_end_matches("url") {
         interface @ ("public" | "internal" | "admin") => Ok(interface.to_owned()),
         _ => Err(reader.error(format!(

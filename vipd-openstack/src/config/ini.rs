@@ -2,6 +2,9 @@
 
 use std::{iter::Peekable, str::Chars};
 
+/// Each key that is read looks through them all.
+const MAX_ENTRIES: usize = 2000;
+
 /// One `key = value`. Sections and keys are in lower case, with `-` for `_`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Entry {
@@ -54,6 +57,9 @@ impl Scanner<'_> {
                 None => return Ok(entries),
                 Some('\n' | '#' | ';') => {}
                 Some('[') => header = Some(self.header()?),
+                Some(_) if entries.len() == MAX_ENTRIES => {
+                    return Err("there are more keys than the limit of 2000");
+                }
                 Some(_) => {
                     let header = header.clone().ok_or("a key must be under a [Section]")?;
                     entries.push(self.entry(header)?);
@@ -195,6 +201,13 @@ mod tests {
             assert_eq!((entries[0].key.as_str(), entries[0].line), ("user-name", 2));
             assert_eq!(entries[0].value.as_deref(), Some(value), "{written}");
         }
+    }
+
+    #[test]
+    fn the_number_of_keys_is_limited() {
+        let keys = |count| parse(&format!("[a]\n{}", "key = 1\n".repeat(count)));
+        assert_eq!(keys(MAX_ENTRIES).unwrap().len(), MAX_ENTRIES);
+        assert_eq!(keys(MAX_ENTRIES + 1).unwrap_err().line, MAX_ENTRIES + 2);
     }
 
     #[test]

@@ -66,9 +66,7 @@ pub(super) fn read(reader: &mut Reader<'_>) -> Result<LoadBalancerConfig, Config
         cascade_delete: reader.flag("cascade-delete", true)?,
         max_shared: reader.number("max-shared-lb", 2)?,
         enable_ingress_hostname: reader.flag("enable-ingress-hostname", false)?,
-        ingress_hostname_suffix: reader
-            .text("ingress-hostname-suffix")
-            .unwrap_or_else(|| "nip.io".to_owned()),
+        ingress_hostname_suffix: reader.text_or("ingress-hostname-suffix", "nip.io"),
         container_store: reader.text("container-store"),
         serial_api_calls: reader.flag("provider-requires-serial-api-calls", false)?,
         node_selector: reader.text("node-selector"),

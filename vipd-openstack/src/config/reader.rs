@@ -62,6 +62,13 @@ impl<'a> Reader<'a> {
         Some(value)
     }
 
+    pub(super) fn text_or(&mut self, key: &'static str, default: &str) -> String {
+        self.text(key).unwrap_or_else(|| {
+            self.record(key, default, "default".to_owned());
+            default.to_owned()
+        })
+    }
+
     pub(super) fn secret(&mut self, key: &'static str) -> Option<SecretString> {
         let (value, origin) = self.take(key, "")?;
         self.record(key, "(hidden)", origin);
