@@ -8,6 +8,7 @@ mod parsers;
 mod peer;
 mod report;
 mod service;
+mod soak;
 mod speakers;
 mod table;
 mod usage;
@@ -25,7 +26,7 @@ type Result<T, E = Box<dyn Error + Send + Sync>> = std::result::Result<T, E>;
 #[derive(Parser)]
 #[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 struct Options {
-    /// Which to run; by default, all but octavia
+    /// Which to run; by default, all but octavia and soak
     benchmarks: Vec<Benchmark>,
     /// Only the contenders whose names start like this, such as vipd,bird
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]
@@ -74,6 +75,8 @@ enum Benchmark {
     Balance,
     /// Announce 200 load balancers of a real OpenStack; runs only when named
     Octavia,
+    /// Ten minutes of churn, which runs only when it is named
+    Soak,
 }
 
 /// What the benchmarks run in processes of their own.
@@ -121,11 +124,11 @@ fn run(options: &Options) -> ExitCode {
     if cfg!(debug_assertions) {
         eprintln!("warning: this is not a release build, so its figures mean little");
     }
-    let mut chosen = options.benchmarks.clone();
-    if chosen.is_empty() {
-        let all = Benchmark::value_variants().iter();
-        chosen.extend(all.filter(|&&benchmark| benchmark != Benchmark::Octavia));
-    }
+    let is_usual = |benchmark: &&Benchmark| !matches!(benchmark, Benchmark::Octavia | Benchmark::Soak);
+    let chosen = match &options.benchmarks[..] {
+        [] => Vec::from_iter(Benchmark::value_variants().iter().filter(is_usual)),
+        named => Vec::from_iter(named),
+    };
     let (report, scale) = (&mut Report::start(options), options.scale);
     for benchmark in chosen {
         match benchmark {
@@ -142,6 +145,7 @@ fn run(options: &Options) -> ExitCode {
             Benchmark::Failover => failover::compare(report),
             Benchmark::Balance => balance::compare(report),
             Benchmark::Octavia => octavia::measure(report, scale.of(200)),
+            Benchmark::Soak => soak::measure(report, scale.of(600)),
         }
     }
     println!("\n{}", versions::describe());

@@ -29,6 +29,7 @@
 
 pub mod cloud;
 mod fabric;
+mod footprint;
 mod host;
 mod kube;
 mod lab;
@@ -44,6 +45,7 @@ mod vipd;
 mod wait;
 
 pub use fabric::{Domain, Fabric};
+pub use footprint::Footprint;
 pub use host::Host;
 pub use kube::{ControlPlane, Kube};
 pub use lab::Lab;

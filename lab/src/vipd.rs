@@ -24,7 +24,13 @@ impl Vipd {
     /// `host.manage` is false.
     #[track_caller]
     pub fn start(host: &Host, config: &str) -> Self {
-        let mut vipd = Self::spawn(host, config);
+        Self::start_with(host, config, &[])
+    }
+
+    /// Like [`start`](Self::start), with these variables in the daemon's environment.
+    #[track_caller]
+    pub fn start_with(host: &Host, config: &str, environment: &[(&str, &str)]) -> Self {
+        let mut vipd = Self::spawn_with(host, config, environment);
         let status = || {
             vipd.process.assert_running();
             vipd.try_ctl("status")
@@ -35,8 +41,13 @@ impl Vipd {
 
     /// Like [`start`](Self::start), but does not wait, so the daemon may refuse to run.
     pub fn spawn(host: &Host, config: &str) -> Self {
+        Self::spawn_with(host, config, &[])
+    }
+
+    fn spawn_with(host: &Host, config: &str, environment: &[(&str, &str)]) -> Self {
         let path = write_config(host, config);
         let mut command = host.command(binary("vipd"));
+        command.envs(environment.iter().copied());
         let process = host.spawn("vipd", command.args(["run", "--config"]).arg(path));
         Self { process }
     }
@@ -136,6 +147,7 @@ pub struct Peer {
     pub received: u64,
     pub announced: u64,
     pub withheld: u64,
+    pub times_established: u64,
     pub local_address: Option<String>,
     pub bfd: Option<Bfd>,
     pub down_reason: Option<String>,

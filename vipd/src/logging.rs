@@ -5,7 +5,7 @@ use std::{
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
-        mpsc::{self, Receiver, SyncSender},
+        mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
     },
     thread,
     time::{Duration, Instant},
@@ -17,7 +17,9 @@ use tracing_subscriber::{Layer, Registry, filter::Targets, layer::SubscriberExt,
 
 use crate::config::value::{self, FromValue};
 
+const THREAD: &str = "log";
 const QUEUED_LINES: usize = 1024;
+const FLUSH_TIME_LIMIT: Duration = Duration::from_millis(500);
 
 /// In each window at most this many lines are written.
 const WINDOW: (Duration, u32) = (Duration::from_secs(10), 2000);
@@ -60,7 +62,7 @@ impl Log {
         };
         let dropped = queue.dropped.clone();
         thread::Builder::new()
-            .name("log".to_owned())
+            .name(THREAD.to_owned())
             .spawn(move || write_lines(&receiver, &dropped))?;
 
         let writer = queue.clone();
@@ -85,9 +87,12 @@ impl Log {
     /// Waits for the queued lines to be written, but not for long: standard error may be blocked.
     pub fn flush(&self) {
         let (done, written) = mpsc::channel();
-        if self.queue.lines.try_send(Entry::Flush(done)).is_ok() {
-            let _ = written.recv_timeout(Duration::from_millis(500));
+        let start = Instant::now();
+        let enqueue = || self.queue.lines.try_send(Entry::Flush(done.clone()));
+        while enqueue().is_err() && start.elapsed() < FLUSH_TIME_LIMIT {
+            thread::sleep(Duration::from_millis(5));
         }
+        let _ = written.recv_timeout(FLUSH_TIME_LIMIT.saturating_sub(start.elapsed()));
     }
 }
 
@@ -104,6 +109,8 @@ fn targets(level: Level) -> Targets {
 
 enum Entry {
     Line(Vec<u8>),
+    /// The account of a panic, which is written however many lines came before it.
+    LastWords(Vec<u8>),
     Flush(mpsc::Sender<()>),
 }
 
@@ -116,7 +123,16 @@ struct Queue {
 impl Write for Queue {
     /// The formatter hands over each line whole.
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        if self.lines.try_send(Entry::Line(line.to_vec())).is_err() {
+        let entry = if thread::panicking() {
+            Entry::LastWords(line.to_vec())
+        } else if thread::current().name() == Some(THREAD) {
+            // The count of dropped lines must not be dropped in its turn.
+            let _ = io::stderr().write_all(line);
+            return Ok(line.len());
+        } else {
+            Entry::Line(line.to_vec())
+        };
+        if self.lines.try_send(entry).is_err() {
             self.dropped.fetch_add(1, Ordering::Relaxed);
         }
         Ok(line.len())
@@ -130,13 +146,11 @@ impl Write for Queue {
 fn write_lines(entries: &Receiver<Entry>, dropped: &AtomicU64) {
     let (window, limit) = WINDOW;
     let (mut window_start, mut written) = (Instant::now(), 0);
-    for entry in entries {
-        let line = match entry {
-            Entry::Line(line) => line,
-            Entry::Flush(done) => {
-                let _ = done.send(());
-                continue;
-            }
+    loop {
+        // A loss is told at the end of the window, also if no further line comes.
+        let entry = match dropped.load(Ordering::Relaxed) {
+            0 => entries.recv().map_err(RecvTimeoutError::from),
+            _ => entries.recv_timeout(window.saturating_sub(window_start.elapsed())),
         };
         if window_start.elapsed() >= window {
             (window_start, written) = (Instant::now(), 0);
@@ -146,10 +160,18 @@ fn write_lines(entries: &Receiver<Entry>, dropped: &AtomicU64) {
                 );
             }
         }
-        if written < limit && io::stderr().write_all(&line).is_ok() {
-            written += 1;
-        } else {
-            dropped.fetch_add(1, Ordering::Relaxed);
+        match entry {
+            Ok(Entry::Line(line)) => {
+                if written < limit && io::stderr().write_all(&line).is_ok() {
+                    written += 1;
+                } else {
+                    dropped.fetch_add(1, Ordering::Relaxed);
+                }
+            }
+            Ok(Entry::LastWords(line)) => _ = io::stderr().write_all(&line),
+            Ok(Entry::Flush(done)) => _ = done.send(()),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return,
         }
     }
 }

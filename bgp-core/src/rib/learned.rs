@@ -81,15 +81,17 @@ impl Learned {
         self.fresh[ip].remove(prefix) || self.stale[ip].remove(prefix)
     }
 
-    /// Removes what `accept` does not admit.
-    pub(crate) fn filter(&mut self, accept: &Accept, graveyard: &mut Graveyard) {
-        if *accept == Accept::None {
-            return self.clear(graveyard);
-        }
-        let unwanted = self.prefixes_from(Bound::Unbounded).flatten();
-        for prefix in Vec::from_iter(unwanted.filter(|&prefix| !accept.admits(prefix))) {
+    /// Removes what `accept` does not admit of some prefixes from `start` on. Returns the last that
+    /// it looked at, unless it came to the end.
+    pub(crate) fn filter_some(&mut self, accept: &Accept, start: Bound<IpNet>) -> Option<IpNet> {
+        const TURN: usize = 4096;
+        let mut turn = Vec::from_iter(self.prefixes_from(start).flat_map(|run| run.take(TURN)));
+        turn.sort();
+        turn.truncate(TURN);
+        for &prefix in turn.iter().filter(|&&prefix| !accept.admits(prefix)) {
             self.remove(prefix);
         }
+        turn.get(TURN - 1).copied()
     }
 
     /// Keeps the family's routes as stale. Those that were stale already go (RFC 4724 §4.2).

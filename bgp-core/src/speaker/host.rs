@@ -93,19 +93,26 @@ impl Host {
 
 /// Lets sessions that open together share one reading.
 #[derive(Default)]
-pub(super) struct HostReader(Mutex<Option<(Instant, Arc<Host>)>>);
+pub(super) struct HostReader(Arc<Mutex<Option<Reading>>>);
+
+/// When it began, and what it found.
+type Reading = (Instant, Arc<Host>);
 
 impl HostReader {
     pub(super) async fn read(&self, shared: SharedAddresses) -> io::Result<Arc<Host>> {
         let asked = Instant::now();
-        let mut latest = self.0.lock().await;
+        let mut latest = self.0.clone().lock_owned().await;
         if let Some((_, host)) = latest.as_ref().filter(|(began, _)| *began >= asked) {
             return Ok(host.clone());
         }
-        let began = Instant::now();
-        let host = Arc::new(Host::read(shared).await?);
-        *latest = Some((began, host.clone()));
-        Ok(host)
+        // The lock outlasts a caller that gives up, or each new connection would start a thread.
+        let reading = tokio::spawn(async move {
+            let began = Instant::now();
+            let host = Arc::new(Host::read(shared).await?);
+            *latest = Some((began, host.clone()));
+            Ok(host)
+        });
+        reading.await?
     }
 }
 

@@ -37,6 +37,33 @@ fn a_filter_changes_without_a_reset() {
 }
 
 #[test]
+fn a_narrower_filter_goes_through_a_large_table_in_turns() {
+    let (mut sim, id) = Sim::established(router().accept(Accept::All), open());
+    sim.offer(id, &hosts(0..20_000), &path(&[ROUTER_AS]));
+    sim.offer(id, &nets(&["2001:db8:7::/48"]), &path(&[ROUTER_AS]));
+
+    // What is yet to be filtered out does not count against the new limit.
+    sim.update(router().accept(only("10.0.64.0/24")).max_prefixes(256));
+    assert!(sim.status().received > 10_000);
+    sim.offer(id, &hosts(16_384..16_385), &path(&[ROUTER_AS, 64999]));
+
+    sim.advance(secs(1));
+    assert_eq!(sim.learned(), hosts(16_384..16_640));
+    assert_eq!(sim.status().state, State::Established);
+}
+
+#[test]
+fn a_lower_limit_applies_once_the_table_is_filtered() {
+    let (mut sim, id) = Sim::established(router().accept(Accept::All), open());
+    sim.offer(id, &hosts(0..20_000), &path(&[ROUTER_AS]));
+
+    sim.update(router().accept(only("10.0.64.0/24")).max_prefixes(255));
+    sim.advance(secs(1));
+
+    assert!(sim.why_down().contains("255"), "{}", sim.why_down());
+}
+
+#[test]
 fn a_wider_filter_resets_a_peer_that_cannot_refresh() {
     let open = open_with(|open| open.capabilities.retain(|c| *c != Capability::RouteRefresh));
     let (mut sim, id) = Sim::established(router(), open);

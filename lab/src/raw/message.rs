@@ -14,6 +14,7 @@ pub mod attribute {
     pub const NEXT_HOP: u8 = 3;
     pub const MULTI_EXIT_DISC: u8 = 4;
     pub const LOCAL_PREF: u8 = 5;
+    pub const COMMUNITIES: u8 = 8;
     pub const MP_REACH_NLRI: u8 = 14;
     pub const MP_UNREACH_NLRI: u8 = 15;
     pub const AS4_PATH: u8 = 17;

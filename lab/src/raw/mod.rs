@@ -4,7 +4,7 @@
 
 mod message;
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::time::Instant;
 
@@ -104,7 +104,12 @@ impl Peer {
     /// Sends bytes as they are.
     #[track_caller]
     pub fn send_bytes(&mut self, bytes: &[u8]) {
-        self.0.write_all(bytes).expect("send");
+        self.try_send_bytes(bytes).expect("send");
+    }
+
+    /// Like [`send_bytes`](Self::send_bytes), on a connection that the other side may have closed.
+    pub fn try_send_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.0.write_all(bytes)
     }
 
     /// The next message, or `None` when the other side has closed the connection.

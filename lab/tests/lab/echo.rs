@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use lab::{Host, PATIENCE, ip};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, SockRef, Socket, Type};
+
+use crate::rack::allow_many_connections;
 
 pub(crate) const PORT: u16 = 7000;
 /// Three full-size segments and a bit.
@@ -25,9 +26,7 @@ impl Server {
 
     /// The host need not have the address yet.
     pub(crate) fn bound(host: &Host, address: &str, port: u16) -> Self {
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        let current = maximum;
-        setrlimit(Resource::Nofile, Rlimit { current, maximum }).unwrap();
+        allow_many_connections();
         let address = SocketAddr::new(ip(address), port);
         let socket = host.enter(|| Socket::new(Domain::for_address(address), Type::STREAM, None));
         let socket = socket.unwrap();

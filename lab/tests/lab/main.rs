@@ -20,6 +20,7 @@ macro_rules! against {
     (@kind exabgp) => { lab::Kind::ExaBgp };
 }
 
+mod abuse;
 mod attributes;
 mod balancing;
 mod bfd;

@@ -7,6 +7,7 @@ use lab::{
     Host, Kind, Lab, Neighbor, Peer, Router, RouterConfig, Service, Vipd, consistently, link, net,
     raw,
 };
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub(crate) const TOR_AS: u32 = 64500;
 pub(crate) const NODE_AS: u32 = 64512;
@@ -173,6 +174,13 @@ pub(crate) fn assert_table_stays(router: &Router, prefixes: &[&str]) {
     consistently("the table is unchanged", QUIET, table, |now| {
         *now == expected
     });
+}
+
+/// All tests share one process, whose usual limit is 1,024 descriptors.
+pub(crate) fn allow_many_connections() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = maximum;
+    setrlimit(Resource::Nofile, Rlimit { current, maximum }).unwrap();
 }
 
 /// vipd's BFD timers, which do not trip under load.

@@ -1,5 +1,6 @@
 //! What the daemon serves: gRPC on a Unix socket and over mutual TLS, and metrics over HTTP.
 
+mod accept;
 mod http;
 mod metrics;
 mod requests;
@@ -9,7 +10,7 @@ mod socket;
 mod tls;
 mod views;
 
-use std::{io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use hyper::server::conn::http2;
 use hyper_util::{
@@ -33,11 +34,12 @@ use self::{
 };
 use crate::{config::Config, daemon::Daemon};
 
-/// For each listener. Further clients wait in the kernel's queue.
-const MAX_CONNECTIONS: usize = 128;
 const MAX_CALLS_PER_CONNECTION: u32 = 64;
 const HANDSHAKE_TIME_LIMIT: Duration = Duration::from_secs(5);
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// Lets the answer to a reload reach the client whose connection it ends.
+const LAST_ANSWER_TIME: Duration = Duration::from_millis(100);
+/// For requests that hold no routes.
+const MAX_QUERY_BYTES: usize = 64 << 10;
 const TCP_PING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Bound before anything else starts, so that a second daemon disturbs nothing.
@@ -70,17 +72,18 @@ impl Listeners {
         };
         let (unix, socket) = self.unix;
         let local = server.clone();
-        tokio::spawn(accept_all(unix, move |stream| {
+        tokio::spawn(accept::in_turn(unix, move |stream| {
             local.clone().serve_grpc(stream, Access::Writer, None)
         }));
         if let Some(listener) = self.tcp {
-            tokio::spawn(accept_all(listener, move |stream| {
-                server.clone().serve_tls(stream)
+            let places = Arc::new(Semaphore::new(accept::MAX_CONNECTIONS));
+            tokio::spawn(accept::strangers(listener, move |stream| {
+                server.clone().admit_tls(stream, places.clone())
             }));
         }
         if let Some(listener) = self.metrics {
             let daemon = daemon.clone();
-            tokio::spawn(accept_all(listener, move |stream| {
+            tokio::spawn(accept::strangers(listener, move |stream| {
                 http::serve(daemon.clone(), stream)
             }));
         }
@@ -106,7 +109,8 @@ struct Server {
 }
 
 impl Server {
-    async fn serve_tls(self, stream: TcpStream) {
+    /// Returns once the client has proved who it is and has one of the `places`, or was refused.
+    async fn admit_tls(self, stream: TcpStream, places: Arc<Semaphore>) {
         let mut reloads = self.daemon.reloads();
         let tls_of = |settings: &crate::settings::Settings| {
             settings.config.api.tcp.as_ref().map(|tcp| tcp.tls.clone())
@@ -115,18 +119,23 @@ impl Server {
             return;
         };
         let _ = stream.set_nodelay(true);
-        match timeout(HANDSHAKE_TIME_LIMIT, tls.accept(stream)).await {
+        let (stream, access) = match timeout(HANDSHAKE_TIME_LIMIT, tls.accept(stream)).await {
+            Ok(Ok(accepted)) => accepted,
+            Ok(Err(error)) => return tracing::debug!("a TLS client was refused: {error}"),
+            Err(_) => return tracing::debug!("a TLS client was too slow"),
+        };
+        let place = places.acquire_owned().await;
+        tokio::spawn(async move {
             // A client whose rights a reload may have changed has to connect again.
-            Ok(Ok((stream, access))) => tokio::select! {
+            tokio::select! {
                 () = self.serve_grpc(stream, access, Some(TCP_PING_INTERVAL)) => {}
                 () = async {
                     drop(reloads.wait_for(|settings| tls_of(settings).as_ref() != Some(&tls)).await);
-                    sleep(ACCEPT_RETRY).await;
+                    sleep(LAST_ANSWER_TIME).await;
                 } => {}
-            },
-            Ok(Err(error)) => tracing::debug!("a TLS client was refused: {error}"),
-            Err(_) => tracing::debug!("a TLS client was too slow"),
-        }
+            }
+            drop(place);
+        });
     }
 
     async fn serve_grpc<S>(self, stream: S, access: Access, ping: Option<Duration>)
@@ -149,15 +158,20 @@ impl Server {
     }
 
     async fn routes(&self, access: Access) -> Routes {
+        let largest_request = match access {
+            Access::Reader => MAX_QUERY_BYTES,
+            Access::Writer | Access::WriterUnder(_) => vipd_proto::MAX_MESSAGE_SIZE,
+        };
         let vipd = vipd_server::VipdServer::new(Service {
             daemon: self.daemon.clone(),
             access,
         })
-        .max_decoding_message_size(vipd_proto::MAX_MESSAGE_SIZE);
+        .max_decoding_message_size(largest_request);
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter
             .set_service_status(vipd_server::SERVICE_NAME, ServingStatus::Serving)
             .await;
+        let health = health.max_decoding_message_size(MAX_QUERY_BYTES);
         reflection().clone().add_service(vipd).add_service(health)
     }
 }
@@ -171,7 +185,10 @@ fn reflection() -> &'static Routes {
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
         match (builder().build_v1(), builder().build_v1alpha()) {
-            (Ok(current), Ok(alpha)) => Routes::new(current).add_service(alpha),
+            (Ok(current), Ok(alpha)) => {
+                Routes::new(current.max_decoding_message_size(MAX_QUERY_BYTES))
+                    .add_service(alpha.max_decoding_message_size(MAX_QUERY_BYTES))
+            }
             _ => Routes::default(),
         }
     });
@@ -189,45 +206,4 @@ async fn bind_tcp(
     listener
         .map(Some)
         .map_err(|error| format!("cannot listen on {address} for {purpose}: {error}"))
-}
-
-trait Listener: Send + Sync + 'static {
-    type Stream: Send;
-
-    fn next(&self) -> impl Future<Output = io::Result<Self::Stream>> + Send;
-}
-
-impl Listener for UnixListener {
-    type Stream = tokio::net::UnixStream;
-
-    async fn next(&self) -> io::Result<Self::Stream> {
-        Ok(self.accept().await?.0)
-    }
-}
-
-impl Listener for TcpListener {
-    type Stream = TcpStream;
-
-    async fn next(&self) -> io::Result<Self::Stream> {
-        Ok(self.accept().await?.0)
-    }
-}
-
-async fn accept_all<L: Listener, F>(listener: L, serve: impl Fn(L::Stream) -> F)
-where
-    F: Future<Output = ()> + Send + 'static,
-{
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
-        let Ok(stream) = listener.next().await else {
-            // Out of descriptors, most likely. The client waits in the kernel's queue meanwhile.
-            sleep(ACCEPT_RETRY).await;
-            continue;
-        };
-        let connection = serve(stream);
-        tokio::spawn(async move {
-            connection.await;
-            drop(place);
-        });
-    }
 }

@@ -120,7 +120,7 @@ async fn keep_state_saved(daemon: Daemon) -> Result<(), Refusal> {
         let mut store = daemon.store.lock().await;
         // The outcome shows in the warnings.
         let _ = store
-            .save_done(|state| state.leaseholders = leaseholders)
+            .save_done(|state| state.leaseholders.clone_from(&leaseholders))
             .await;
         daemon.set_warnings("state", store.warnings());
         let is_behind = store.is_behind();

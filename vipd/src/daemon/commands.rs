@@ -25,6 +25,14 @@ impl Daemon {
             let batch = daemon
                 .call(|node, _| node.intent.admit(&batch).map(|()| batch))
                 .await??;
+            if store.state().only_loses_by(&batch) {
+                let copy = batch.clone();
+                let lease = daemon
+                    .call(|node, now| node.intent.claim(now, copy))
+                    .await?;
+                store.save_done(|state| state.record(&batch)).await?;
+                return Ok(lease);
+            }
             store.save_intended(|state| state.record(&batch)).await?;
             daemon.call(|node, now| node.intent.claim(now, batch)).await
         })

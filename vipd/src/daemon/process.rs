@@ -351,6 +351,8 @@ impl Signals {
 /// With a task gone, routes would stay that nobody vouches for. They go with the sessions.
 fn exit_on_panic(log: Log) {
     std::panic::set_hook(Box::new(move |panic| {
+        // This makes room in the queue.
+        log.flush();
         tracing::error!(
             "vipd has a bug, and is ending: {}",
             crate::text::printable(&panic.to_string())

@@ -1,23 +1,32 @@
 //! Readiness and the watchdog, for a service of `Type=notify`. Without systemd none of it does anything.
 
+use std::{
+    collections::VecDeque,
+    env, io,
+    os::unix::net::UnixDatagram,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use rustix::io::Errno;
 use sd_notify::NotifyState;
+use tokio::time::sleep;
 
 use super::Daemon;
 
+const RETRY: Duration = Duration::from_millis(100);
+
 pub(super) fn ready() {
-    notify(&[NotifyState::Ready]);
+    notify(Report::Ready);
 }
 
 /// `ready` must follow, also after a failure.
 pub(super) fn reloading() {
-    match NotifyState::monotonic_usec_now() {
-        Ok(now) => notify(&[NotifyState::Reloading, now]),
-        Err(_) => notify(&[NotifyState::Reloading]),
-    }
+    notify(Report::Reloading);
 }
 
 pub(super) fn stopping() {
-    notify(&[NotifyState::Stopping]);
+    notify(Report::Stopping);
 }
 
 /// Each sign of life goes through the intent's task, so that it stops if that does.
@@ -26,13 +35,68 @@ pub(super) async fn feed_watchdog(daemon: Daemon) {
         return;
     };
     while daemon.call(|_, _| ()).await.is_ok() {
-        notify(&[NotifyState::Watchdog]);
-        tokio::time::sleep(timeout / 3).await;
+        notify(Report::Alive);
+        sleep(timeout / 3).await;
     }
 }
 
-fn notify(states: &[NotifyState<'_>]) {
-    if let Err(error) = sd_notify::notify(states) {
-        tracing::debug!("cannot notify systemd: {error}");
+/// Never waits: what systemd has no room for now is sent later, in order.
+fn notify(report: Report) {
+    let mut owed = owed_reports();
+    let is_retrying = !owed.is_empty();
+    owed.retain(|&earlier| earlier != report);
+    owed.push_back(report);
+    if !is_retrying && !deliver(&mut owed) {
+        tokio::spawn(async {
+            while !deliver(&mut owed_reports()) {
+                sleep(RETRY).await;
+            }
+        });
+    }
+}
+
+/// The latest of each kind.
+fn owed_reports() -> MutexGuard<'static, VecDeque<Report>> {
+    static OWED: Mutex<VecDeque<Report>> = Mutex::new(VecDeque::new());
+    OWED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Returns whether nothing is left.
+fn deliver(owed: &mut VecDeque<Report>) -> bool {
+    while let Some(report) = owed.front() {
+        if let Err(error) = report.send() {
+            if let Some(Errno::AGAIN | Errno::MFILE | Errno::NFILE) = Errno::from_io_error(&error) {
+                return false;
+            }
+            tracing::debug!("cannot notify systemd: {error}");
+        }
+        owed.pop_front();
+    }
+    true
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Report {
+    Ready,
+    Reloading,
+    Stopping,
+    Alive,
+}
+
+impl Report {
+    /// Not `sd_notify::notify`, which blocks while systemd's queue is full.
+    fn send(self) -> io::Result<()> {
+        let Some(path) = env::var_os("NOTIFY_SOCKET") else {
+            return Ok(());
+        };
+        let text = match self {
+            Self::Ready => "READY=1\n".to_owned(),
+            Self::Reloading => format!("RELOADING=1\n{}\n", NotifyState::monotonic_usec_now()?),
+            Self::Stopping => "STOPPING=1\n".to_owned(),
+            Self::Alive => "WATCHDOG=1\n".to_owned(),
+        };
+        let socket = UnixDatagram::unbound()?;
+        socket.set_nonblocking(true)?;
+        socket.send_to(text.as_bytes(), path).map(drop)
     }
 }

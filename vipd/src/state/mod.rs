@@ -41,6 +41,15 @@ impl State {
         }
     }
 
+    /// Whether `batch` does nothing but take routes away.
+    pub fn only_loses_by(&self, batch: &Batch) -> bool {
+        let saved = self.routes.get(&batch.owner);
+        let is_saved = |(prefix, attributes)| {
+            batch.ttl.is_none() && saved.and_then(|saved| saved.get(prefix)) == Some(attributes)
+        };
+        batch.replace && batch.routes.iter().all(is_saved)
+    }
+
     pub fn forget<'a>(&mut self, owner: &Name, prefixes: impl IntoIterator<Item = &'a IpNet>) {
         let Some(routes) = self.routes.get_mut(owner) else {
             return;

@@ -3,6 +3,7 @@
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
     io::{self, Write},
+    mem,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
@@ -16,12 +17,18 @@ const FILE: &str = "state.json";
 pub struct Store {
     folder: PathBuf,
     state: State,
-    /// Why the file lags behind `state`, if it does.
-    unsaved: Option<String>,
+    unsaved: Option<Lag>,
     /// The file could not be understood, so it is moved aside before the first write.
     is_foreign: bool,
     damage: Option<String>,
     _lock: Option<File>,
+}
+
+/// The file lags behind the state.
+#[derive(Debug)]
+struct Lag {
+    problem: String,
+    on_disk: State,
 }
 
 impl Store {
@@ -66,14 +73,14 @@ impl Store {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        self.damage.iter().chain(&self.unsaved).cloned().collect()
+        let unsaved = self.unsaved.as_ref().map(|lag| &lag.problem);
+        self.damage.iter().chain(unsaved).cloned().collect()
     }
 
     /// For a change that draws traffic, and so waits for the disk: if it cannot be saved, it is dropped.
-    pub async fn save_intended(&mut self, edit: impl FnOnce(&mut State)) -> Result<(), Refusal> {
-        let mut next = self.state.clone();
-        edit(&mut next);
-        if next != self.state {
+    pub async fn save_intended(&mut self, edit: impl Fn(&mut State)) -> Result<(), Refusal> {
+        let next = edited(&self.state, &edit);
+        if next != self.state || self.file_contradicts(&edit) {
             let saved = self.write(next.clone()).await;
             saved
                 .map_err(|problem| Refusal::NotSaved(format!("nothing was changed: {problem}")))?;
@@ -84,18 +91,27 @@ impl Store {
 
     /// For a change that sheds traffic, and so was made at once: if it cannot be saved, it is
     /// kept for the next try.
-    pub async fn save_done(&mut self, edit: impl FnOnce(&mut State)) -> Result<(), Refusal> {
-        let before = self.state.clone();
-        edit(&mut self.state);
-        if before == self.state && !self.is_behind() {
+    pub async fn save_done(&mut self, edit: impl Fn(&mut State)) -> Result<(), Refusal> {
+        let next = edited(&self.state, &edit);
+        if next == self.state && !self.is_behind() {
             return Ok(());
         }
-        self.write(self.state.clone()).await.map_err(|problem| {
-            self.unsaved = Some(problem.clone());
-            Refusal::NotSaved(format!(
-                "it is done, but a restart would undo it: {problem}"
-            ))
-        })
+        let before = mem::replace(&mut self.state, next.clone());
+        let Err(problem) = self.write(next).await else {
+            return Ok(());
+        };
+        let refusal = format!("it is done, but a restart would undo it: {problem}");
+        let on_disk = self.unsaved.take().map_or(before, |lag| lag.on_disk);
+        self.unsaved = Some(Lag { problem, on_disk });
+        if self.file_contradicts(&edit) {
+            return Err(Refusal::NotSaved(refusal));
+        }
+        Ok(())
+    }
+
+    /// Whether the file lags in a way that would undo `edit` at a restart.
+    fn file_contradicts(&self, edit: impl Fn(&mut State)) -> bool {
+        (self.unsaved.as_ref()).is_some_and(|lag| edited(&lag.on_disk, edit) != lag.on_disk)
     }
 
     async fn write(&mut self, state: State) -> Result<(), String> {
@@ -112,6 +128,12 @@ impl Store {
         self.is_foreign = false;
         Ok(())
     }
+}
+
+fn edited(state: &State, edit: impl Fn(&mut State)) -> State {
+    let mut state = state.clone();
+    edit(&mut state);
+    state
 }
 
 /// `None` if the folder cannot be made: a daemon that never saves can do without it.
@@ -142,6 +164,8 @@ fn make_folder(folder: &Path) -> io::Result<()> {
 
 fn replace(folder: &Path, json: &[u8], keep_old: bool) -> io::Result<()> {
     make_folder(folder)?;
+    // Opened first: to run out of descriptors after the rename would save a change that is refused.
+    let folder_handle = File::open(folder)?;
     let (path, temporary) = (folder.join(FILE), folder.join(format!("{FILE}.new")));
     let mut file = File::options()
         .write(true)
@@ -165,5 +189,5 @@ fn replace(folder: &Path, json: &[u8], keep_old: bool) -> io::Result<()> {
         )?;
     }
     fs::rename(&temporary, &path)?;
-    File::open(folder)?.sync_all()
+    folder_handle.sync_all()
 }

@@ -2,6 +2,7 @@
 //!
 //! This is one crate, so that it is linked once.
 
+mod abuse;
 mod client;
 mod config;
 mod demo;

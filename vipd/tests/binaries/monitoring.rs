@@ -27,7 +27,7 @@ async fn each_line_of_a_json_log_is_an_object() {
 }
 
 /// The whole response.
-async fn get(server: SocketAddr, path: &str) -> String {
+pub(crate) async fn get(server: SocketAddr, path: &str) -> String {
     let mut stream = TcpStream::connect(server).await.unwrap();
     let request = format!("GET {path} HTTP/1.1\r\nHost: vipd\r\nConnection: close\r\n\r\n");
     stream.write_all(request.as_bytes()).await.unwrap();
@@ -81,7 +81,7 @@ async fn a_node_without_a_session_is_healthy_but_not_ready() {
 }
 
 /// Reads what systemd would, up to the line `wanted`.
-async fn expect_report(systemd: &UnixDatagram, wanted: &str) {
+pub(crate) async fn expect_report(systemd: &UnixDatagram, wanted: &str) {
     let search = async {
         let mut buffer = [0; 4096];
         loop {

@@ -1,6 +1,6 @@
 //! The API over TCP.
 
-use std::{fs, net::SocketAddr};
+use std::{fs, net::SocketAddr, time::Duration};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tonic::{
@@ -9,7 +9,10 @@ use tonic::{
 };
 use vipd_proto::{Client, v1};
 
-use crate::support::{API, API_VIP, Node, Router, free_address, run};
+use crate::{
+    abuse::Idlers,
+    support::{API, API_VIP, Node, Router, free_address, run},
+};
 
 struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -155,4 +158,31 @@ async fn a_reload_takes_the_right_to_write_from_an_open_connection() {
 async fn there_is_no_listener_without_tls() {
     let node = Node::new("[api.tcp]\nlisten = \"127.0.0.1:1\"");
     run(&mut node.vipd("check")).await.fails(2, &["mutual TLS"]);
+}
+
+#[tokio::test]
+async fn a_reader_cannot_send_a_large_request() {
+    let server = Server::start().await;
+    let name = "x".repeat(1 << 17);
+    for (client, code) in [("reader", Code::OutOfRange), ("writer", Code::NotFound)] {
+        let mut client = server.client(Some(server.authority.issue(&format!("{client}.test"))));
+        let request = v1::ExplainRequest { name: name.clone() };
+        assert_eq!(client.explain(request).await.unwrap_err().code(), code);
+    }
+}
+
+#[tokio::test]
+async fn idle_connections_take_the_place_of_no_client() {
+    let server = Server::start().await;
+    let connect = || server.client(Some(server.authority.issue("reader.test")));
+    let watch = connect().watch(v1::WatchRequest::default()).await;
+    let mut events = watch.unwrap().into_inner();
+
+    let idlers = Idlers::connect(server.address).await;
+
+    connect().get_status(v1::GetStatusRequest {}).await.unwrap();
+    idlers.assert_oldest_gave_way(Duration::from_secs(5)).await;
+    server.node.ctl("drain").await.ok();
+    let mut next = async || events.message().await.unwrap().unwrap().event.unwrap();
+    while next().await.kind() != v1::EventKind::Node {}
 }

@@ -109,7 +109,7 @@ impl Peer {
         self.choose_next_hops(common);
         self.watch_with_bfd(common);
         if !self.config.accept.covers(&old.accept) {
-            self.importer.filter(common, &self.config.accept);
+            self.importer.filter(common, now, &self.config.accept);
         }
         let Some(session) = self
             .sessions
@@ -118,12 +118,22 @@ impl Peer {
         else {
             return;
         };
-        let id = session.id;
-        let family = session.terms.and_then(|terms| terms.families.iter().next());
         // What was filtered out was not kept, so the peer has to send it again.
         if !old.accept.covers(&self.config.accept) && !session.request_refresh() {
             self.reset(common, now, &DownReason::Reconfigured);
-        } else if let Err(reason) = self
+        } else {
+            self.enforce_limits(common, now);
+        }
+    }
+
+    /// Ends a session whose routes are too many for the config as it is now.
+    pub(super) fn enforce_limits(&mut self, common: &mut Common, now: Instant) {
+        let Some(session) = self.established() else {
+            return;
+        };
+        let id = session.id;
+        let family = session.terms.and_then(|terms| terms.families.iter().next());
+        if let Err(reason) = self
             .importer
             .check_limits(family.unwrap_or(Ip::V4), &self.config)
         {

@@ -1,9 +1,11 @@
 //! Learning a peer's routes, and keeping them while it restarts (RFC 4724 §4.2).
 
 use std::net::IpAddr;
+use std::ops::Bound;
 use std::time::{Duration, Instant};
 
 use bgp_wire::{Announcement, Attributes, Update};
+use ipnet::IpNet;
 
 use crate::engine::negotiate::Terms;
 use crate::engine::{Common, Link};
@@ -24,6 +26,16 @@ pub(super) struct Importer {
     stale_until: Option<Instant>,
     changed: bool,
     quiet_until: Option<Instant>,
+    filtering: Option<Filtering>,
+}
+
+/// A narrower filter on its way through the table. All at once would hold up every session.
+#[derive(Debug)]
+struct Filtering {
+    start: Bound<IpNet>,
+    due: Instant,
+    /// The table's routes and attribute bytes at first. The limits excuse that much until the end.
+    excused: (usize, usize),
 }
 
 impl Importer {
@@ -130,22 +142,48 @@ impl Importer {
 
     pub(super) fn check_limits(&self, ip: Ip, config: &PeerConfig) -> Result<(), DownReason> {
         let limit = config.max_prefixes;
-        if self.routes.len() as u64 > limit.into() {
+        let (routes, bytes) = self.filtering.as_ref().map_or((0, 0), |f| f.excused);
+        if self.routes.len().saturating_sub(routes) as u64 > limit.into() {
             return Err(DownReason::PrefixLimit {
                 family: ip.family(),
                 limit,
             });
         }
-        if self.routes.attribute_bytes() as u64 > (1 << 20) + 256 * u64::from(limit) {
+        let bytes = self.routes.attribute_bytes().saturating_sub(bytes);
+        if bytes as u64 > (1 << 20) + 256 * u64::from(limit) {
             return Err(DownReason::AttributeLimit);
         }
         Ok(())
     }
 
-    pub(super) fn filter(&mut self, common: &mut Common, accept: &Accept) {
+    /// Begins to remove what `accept` does not admit.
+    pub(super) fn filter(&mut self, common: &mut Common, now: Instant, accept: &Accept) {
+        if *accept == Accept::None {
+            self.changed |= self.routes.len() > 0;
+            self.routes.clear(&mut common.graveyard);
+        }
+        self.filtering = Some(Filtering {
+            start: Bound::Unbounded,
+            due: now,
+            excused: (self.routes.len(), self.routes.attribute_bytes()),
+        });
+        self.filter_on(now, accept);
+    }
+
+    /// Takes the filter's next turn, if one is due. Returns whether that was its last.
+    pub(super) fn filter_on(&mut self, now: Instant, accept: &Accept) -> bool {
+        let Some(filtering) = self.filtering.take_if(|filtering| filtering.due <= now) else {
+            return false;
+        };
         let before = self.routes.len();
-        self.routes.filter(accept, &mut common.graveyard);
+        let last = self.routes.filter_some(accept, filtering.start);
         self.changed |= self.routes.len() < before;
+        self.filtering = last.map(|last| Filtering {
+            start: Bound::Excluded(last),
+            due: now + Duration::from_millis(1),
+            ..filtering
+        });
+        last.is_none()
     }
 
     pub(super) fn drop_stale(&mut self, common: &mut Common) {
@@ -165,6 +203,7 @@ impl Importer {
         self.stale_until
             .into_iter()
             .chain(self.quiet_until.filter(|_| self.changed))
+            .chain(self.filtering.as_ref().map(|filtering| filtering.due))
             .min()
     }
 

@@ -273,6 +273,9 @@ impl Peer {
         while let Some((id, reason)) = self.sessions.iter_mut().find_map(expired) {
             self.close(common, now, id, &reason);
         }
+        if self.importer.filter_on(now, &self.config.accept) {
+            self.enforce_limits(common, now);
+        }
         self.importer.handle_timeout(common, now);
         self.helping_until.take_if(|until| *until <= now);
         self.dial_if_due(common, now);

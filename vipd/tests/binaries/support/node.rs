@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     path::PathBuf,
-    process::Stdio,
+    process::{ExitStatus, Stdio},
 };
 
 use rustix::process::Signal;
@@ -74,6 +74,11 @@ impl Node {
             .open(self.path("log"))
             .unwrap();
         command.stdout(log.try_clone().unwrap()).stderr(log);
+        self.start_with_own_log(command).await;
+    }
+
+    /// Like `start_as`, but leaves the command's output where it goes.
+    pub(crate) async fn start_with_own_log(&mut self, command: &mut Command) {
         let mut daemon = command.kill_on_drop(true).spawn().unwrap();
         let status = async || {
             assert_eq!(daemon.try_wait().unwrap(), None, "vipd has ended");
@@ -90,9 +95,13 @@ impl Node {
     /// Returns the exit code.
     pub(crate) async fn end(&mut self, signal: Signal) -> Option<i32> {
         self.signal(signal);
+        self.ended().await.code()
+    }
+
+    pub(crate) async fn ended(&mut self) -> ExitStatus {
         let mut daemon = self.daemon.take().unwrap();
         let status = timeout(PATIENCE, daemon.wait()).await;
-        status.expect("vipd does not end").unwrap().code()
+        status.expect("vipd does not end").unwrap()
     }
 
     /// Kills the daemon, waits until the router has noticed, and starts it again.
