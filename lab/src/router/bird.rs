@@ -48,6 +48,9 @@ impl Driver for Bird {
 }
 
 fn render(config: &RouterConfig) -> String {
+    if let Some(whole) = &config.whole {
+        return whole.clone();
+    }
     let mut text = format!(
         "router id {};\nlog stderr all;\ndebug protocols {{ states, events }};\n\
          protocol device {{}}\nprotocol direct {{ ipv4; ipv6; }}\n",

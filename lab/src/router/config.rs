@@ -14,6 +14,7 @@ pub struct RouterConfig {
     pub(super) graceful_restart: Option<u16>,
     pub(super) bfd_timers: (u32, u8),
     pub(super) verbatim: String,
+    pub(super) whole: Option<String>,
 }
 
 impl RouterConfig {
@@ -27,6 +28,7 @@ impl RouterConfig {
             graceful_restart: None,
             bfd_timers: (500, 8),
             verbatim: String::new(),
+            whole: None,
         }
     }
 
@@ -61,8 +63,15 @@ impl RouterConfig {
         self
     }
 
+    /// Runs this config, in the router's own language, and ignores the other settings. For BIRD
+    /// and FRR.
+    pub fn whole(mut self, text: &str) -> Self {
+        self.whole = Some(text.to_owned());
+        self
+    }
+
     pub(super) fn has_bfd(&self) -> bool {
-        self.neighbors.iter().any(|neighbor| neighbor.bfd)
+        self.whole.is_some() || self.neighbors.iter().any(|neighbor| neighbor.bfd)
     }
 
     pub(super) fn prefixes_of(&self, family: Family) -> impl Iterator<Item = &IpNet> {

@@ -118,6 +118,9 @@ fn spawn(host: &Host, daemon: &str) -> Process {
 }
 
 fn render(config: &RouterConfig) -> String {
+    if let Some(whole) = &config.whole {
+        return whole.clone();
+    }
     let mut text = format!(
         "router bgp {}\n bgp router-id {}\n bgp log-neighbor-changes\n\
          no bgp ebgp-requires-policy\n no bgp network import-check\n no bgp default ipv4-unicast\n",

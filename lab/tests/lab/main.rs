@@ -46,5 +46,6 @@ mod rack;
 mod restart;
 mod router_id;
 mod sessions;
+mod shipped;
 mod troubles;
 mod unnumbered;

@@ -14,7 +14,7 @@ use vipd_proto::v1;
 use super::views;
 use crate::{
     daemon::{Daemon, Node},
-    host::HandoffCounters,
+    host::{Conntrack, HandoffCounters, Host},
     probe::{Counters, Verdict},
     refusal::Refusal,
 };
@@ -30,6 +30,9 @@ pub(super) async fn render(daemon: &Daemon) -> Result<String, Refusal> {
         && !host.handoff_members().is_empty()
     {
         metrics.handoff(host.handoff_counters().await);
+    }
+    if let Some(conntrack) = daemon.host.as_ref().and_then(Host::conntrack) {
+        metrics.conntrack(conntrack);
     }
     let (probes, leases) = daemon
         .call(|node, _| (probes(node), node.intent.claims().leases().len()))
@@ -295,6 +298,19 @@ impl Metrics {
             "handoff_packets",
             "Packets by what hand-off did with them",
             events.map(|(event, packets)| (labels([("event", &event)]), packets as f64)),
+        );
+    }
+
+    fn conntrack(&mut self, Conntrack { entries, limit }: Conntrack) {
+        self.gauge(
+            "conntrack_entries",
+            "Entries in the kernel's connection tracking table",
+            [(Labels::new(), entries.into())],
+        );
+        self.gauge(
+            "conntrack_limit",
+            "Entries that the connection tracking table has room for",
+            [(Labels::new(), limit.into())],
         );
     }
 

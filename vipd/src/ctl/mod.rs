@@ -20,7 +20,7 @@ mod words;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 pub(crate) use self::table::Table;
 use self::{
@@ -40,6 +40,11 @@ pub fn main() -> ExitCode {
         Err(error) => Err(Failure::Failed(format!("cannot start: {error}"))),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+/// The command line, for man pages and completions.
+pub fn definition() -> clap::Command {
+    Args::command()
 }
 
 async fn run(args: Args) -> Result {

@@ -44,7 +44,7 @@ pub(super) async fn status(daemon: &Daemon, out: &mut Output) -> Result {
             (true, false) => "takes no new connections",
             (true, true) => "serves",
         };
-        ("Handoff member", format!("{} {state}", member.address))
+        ("Hand-off member", format!("{} {state}", member.address))
     });
     let warnings = status.warnings.iter().flat_map(|warning| warning.lines());
     let rows = (facts.into_iter())

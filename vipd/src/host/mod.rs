@@ -36,8 +36,8 @@ use tokio::{
 pub use self::{
     facts::{Facts, Gateway, facts},
     types::{
-        Backend, BackendCounters, BackendState, BalancedPort, HandoffCounters, HostVip, Member,
-        Method, Presence, Protocol, Report,
+        Backend, BackendCounters, BackendState, BalancedPort, Conntrack, HandoffCounters, HostVip,
+        Member, Method, Presence, Protocol, Report,
     },
 };
 use self::{
@@ -155,6 +155,13 @@ impl Host {
 
     pub fn warnings(&self) -> Vec<String> {
         lock(&self.shared().status).warnings()
+    }
+
+    /// None on a kernel that tracks no connections.
+    pub fn conntrack(&self) -> Option<Conntrack> {
+        let limit = kernel::sysctl("netfilter/nf_conntrack_max");
+        let entries = kernel::sysctl("netfilter/nf_conntrack_count");
+        (limit > 0).then_some(Conntrack { entries, limit })
     }
 
     /// Empty without hand-off.

@@ -137,3 +137,10 @@ pub struct HandoffCounters {
     /// Tunnel packets from hosts that are not members.
     pub refused: u64,
 }
+
+/// How full the kernel's connection tracking table is. A full one drops new connections.
+#[derive(Debug, Clone, Copy)]
+pub struct Conntrack {
+    pub entries: u32,
+    pub limit: u32,
+}
