@@ -15,6 +15,8 @@ pub enum Api {
     Octavia,
     /// Paths follow `/`. A PATCH is a merge patch.
     Kubernetes,
+    /// The stand-in for Nova and Cinder, which only a proxy serves.
+    Compute,
 }
 
 impl Api {
@@ -24,6 +26,7 @@ impl Api {
             Self::Neutron => 9696,
             Self::Octavia => 9876,
             Self::Kubernetes => 8001,
+            Self::Compute => panic!("only a proxy serves Nova and Cinder"),
         }
     }
 
@@ -32,7 +35,7 @@ impl Api {
             Self::Keystone => "/v3/",
             Self::Neutron => "/v2.0/",
             Self::Octavia => "/v2/lbaas/",
-            Self::Kubernetes => "/",
+            Self::Kubernetes | Self::Compute => "/",
         }
     }
 }

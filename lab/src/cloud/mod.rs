@@ -11,6 +11,7 @@ mod project;
 mod proxy;
 mod relay;
 mod server;
+pub mod standins;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -78,6 +79,18 @@ impl Cloud {
             stopped: Mutex::default(),
             altered: Mutex::default(),
             _lock: held,
+        }
+    }
+
+    /// The same use of the cloud, for another thread to own.
+    fn share(&self) -> Self {
+        Self {
+            lab: self.lab.clone(),
+            host: self.host.clone(),
+            folder: self.folder.clone(),
+            token: Mutex::default(),
+            stopped: Mutex::default(),
+            _lock: self._lock.try_clone().expect("share the lock"),
         }
     }
 

@@ -3,3 +3,4 @@
 mod announcing;
 mod credentials;
 mod harness;
+mod standins;

@@ -1,0 +1,140 @@
+//! Installs the projects' own CRDs. They are cluster-wide, so tests take turns by version.
+
+use std::env;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::orc;
+use super::site::{api_version, plural};
+use crate::cloud::{Api, Cloud, SCRIPTS};
+use crate::{eventually, eventually_ok};
+
+/// Which CRDs are installed, and whose behaviour the controllers have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Versions {
+    /// Of Cluster API's OpenStack provider.
+    pub capo: Capo,
+    /// Of the OpenStack Resource Controller.
+    pub orc: Orc,
+}
+
+/// A version of CAPO.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Capo {
+    /// v0.13.0.
+    V0_13,
+    /// v0.14.7.
+    V0_14,
+    /// Commit e52de58a, on the way to v0.15.
+    Main,
+}
+
+/// A version of ORC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Orc {
+    /// It is not installed.
+    Absent,
+    /// v2.3.0.
+    V2_3,
+    /// v2.6.0.
+    V2_6,
+    /// Commit c22784ca, after v2.6.0.
+    Main,
+}
+
+impl Versions {
+    /// What a test takes unless it is about versions, so that it waits for no other.
+    pub const NEWEST: Self = Self::new(Capo::Main, Orc::Main);
+    /// Each version of each project once, from old to new.
+    pub const ALL: [Self; 3] = [
+        Self::new(Capo::V0_13, Orc::V2_3),
+        Self::new(Capo::V0_14, Orc::V2_6),
+        Self::NEWEST,
+    ];
+
+    const fn new(capo: Capo, orc: Orc) -> Self {
+        Self { capo, orc }
+    }
+
+    fn folders(self) -> impl Iterator<Item = &'static str> {
+        let capo = match self.capo {
+            Capo::V0_13 => "capo/v0.13.0",
+            Capo::V0_14 => "capo/v0.14.7",
+            Capo::Main => "capo/main-e52de58a",
+        };
+        let orc = match self.orc {
+            Orc::Absent => None,
+            Orc::V2_3 => Some("orc/v2.3.0"),
+            Orc::V2_6 => Some("orc/v2.6.0"),
+            Orc::Main => Some("orc/main-c22784ca"),
+        };
+        [capo].into_iter().chain(orc)
+    }
+}
+
+impl Orc {
+    pub(super) fn has(self, kind: &str) -> bool {
+        match self {
+            Self::Absent => false,
+            Self::V2_3 => !matches!(kind, "Trunk" | "KeyPair"),
+            Self::V2_6 | Self::Main => true,
+        }
+    }
+}
+
+/// These versions stay installed for as long as the file that it returns is open.
+pub(super) fn install(cloud: &Cloud, versions: Versions) -> Option<File> {
+    let data = data()?;
+    let [queue, held] = ["crds-queue.lock", "crds.lock"]
+        .map(|name| File::create(cloud.folder.join(name)).expect("open a lock"));
+    let (marker, wanted) = (cloud.folder.join("crds"), format!("{versions:?}"));
+    queue.lock().expect("lock");
+    if fs::read_to_string(&marker).unwrap_or_default() != wanted {
+        held.lock().expect("lock");
+        fs::write(&marker, "").expect("write the marker");
+        replace(cloud, &data, versions);
+        fs::write(&marker, wanted).expect("write the marker");
+    }
+    held.lock_shared().expect("lock");
+    Some(held)
+}
+
+fn replace(cloud: &Cloud, data: &Path, versions: Versions) {
+    let mut apply = cloud.command("kube", "kubectl apply --server-side --validate=false");
+    for folder in versions.folders() {
+        apply.arg("-f").arg(data.join(folder));
+    }
+    let applied = cloud.host.output(&mut apply).into_result();
+    applied.expect("apply the CRDs");
+
+    let call = |line: &str| cloud.try_call(Api::Kubernetes, line, Value::Null);
+    let (present, absent): (Vec<_>, Vec<_>) =
+        orc::KINDS.iter().partition(|kind| versions.orc.has(kind));
+    for kind in absent.into_iter().map(|kind: &&str| plural(kind)) {
+        let crds = "apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+        let delete = || call(&format!("DELETE {crds}/{kind}.openstack.k-orc.cloud")).err();
+        eventually("the CRD is gone", delete, |error| {
+            matches!(error, Some((404, _)))
+        });
+    }
+    for kind in present.into_iter().chain([&super::capo::KIND]) {
+        let list = format!("GET apis/{}/{}?limit=1", api_version(kind), plural(kind));
+        eventually_ok("the CRD is served", || call(&list).map(drop));
+    }
+}
+
+/// The CRDs' folder. Without one a test is skipped, except in CI.
+fn data() -> Option<PathBuf> {
+    let path = Path::new(SCRIPTS).join("../../shared/data/crds");
+    if path.is_dir() {
+        return Some(path);
+    }
+    let in_ci = env::var("CI").is_ok_and(|ci| ci == "true");
+    assert!(!in_ci, "no CRDs at {}", path.display());
+    // Written directly, because the test harness hides what `eprintln!` prints.
+    let _ = writeln!(io::stderr(), "SKIPPED: no CRDs at {}", path.display());
+    None
+}
