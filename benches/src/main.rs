@@ -124,7 +124,8 @@ fn run(options: &Options) -> ExitCode {
     if cfg!(debug_assertions) {
         eprintln!("warning: this is not a release build, so its figures mean little");
     }
-    let is_usual = |benchmark: &&Benchmark| !matches!(benchmark, Benchmark::Octavia | Benchmark::Soak);
+    let is_usual =
+        |benchmark: &&Benchmark| !matches!(benchmark, Benchmark::Octavia | Benchmark::Soak);
     let chosen = match &options.benchmarks[..] {
         [] => Vec::from_iter(Benchmark::value_variants().iter().filter(is_usual)),
         named => Vec::from_iter(named),

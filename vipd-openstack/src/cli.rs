@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
 };
 
@@ -13,7 +13,7 @@ use crate::{
     check,
     cloud::{self, Cloud},
     config::CloudConfig,
-    run,
+    migrate, run,
 };
 
 /// Gives Kubernetes Services Octavia load balancers, and has vipd announce them over BGP
@@ -30,6 +30,8 @@ enum Command {
     Run(Box<run::Options>),
     /// Try the credentials, and print the settings in effect
     Check(Files),
+    /// Move running servers from CAPO's OpenStackServer to ORC, and back
+    Migrate(Box<migrate::Options>),
 }
 
 /// How to reach the two APIs.
@@ -59,6 +61,7 @@ pub fn main() -> ExitCode {
         let outcome = match command {
             Command::Run(options) => runtime.block_on(run::run(*options)),
             Command::Check(files) => runtime.block_on(check::check(&files)),
+            Command::Migrate(options) => runtime.block_on(migrate::main(*options)),
         };
         // A name lookup that hangs must not hold up the exit.
         runtime.shutdown_background();
@@ -76,14 +79,23 @@ pub fn main() -> ExitCode {
 impl Files {
     /// Makes no call.
     pub(crate) fn openstack(&self) -> Result<(CloudConfig, Cloud), Failure> {
-        let config = CloudConfig::load(&self.cloud_config).map_err(Failure::config)?;
-        let cloud = Cloud::new(config.credentials.clone()).map_err(Failure::config)?;
-        Ok((config, cloud))
+        openstack(&self.cloud_config)
     }
 
     /// Makes no call.
     pub(crate) async fn kubernetes(&self) -> Result<kube::Client, Failure> {
-        let config = match &self.kubeconfig {
+        kubernetes(self.kubeconfig.as_deref()).await
+    }
+}
+
+pub(crate) fn openstack(path: &Path) -> Result<(CloudConfig, Cloud), Failure> {
+    let config = CloudConfig::load(path).map_err(Failure::config)?;
+    let cloud = Cloud::new(config.credentials.clone()).map_err(Failure::config)?;
+    Ok((config, cloud))
+}
+
+pub(crate) async fn kubernetes(kubeconfig: Option<&Path>) -> Result<kube::Client, Failure> {
+    let config = match kubeconfig {
             Some(path) => {
                 // The parser's own message may quote the file, and so its keys.
                 let file = Kubeconfig::read_from(path).map_err(|error| match error {
@@ -95,11 +107,10 @@ impl Files {
                     .map_err(|error| Failure::Config(format!("{}: {error}", path.display())))?
             }
             None => kube::Config::infer().await.map_err(|_| {
-                Failure::config("found no usable kubeconfig and no service account: give --kubeconfig, or --announce-tag to do without Kubernetes")
+                Failure::config("found no usable kubeconfig and no service account: give --kubeconfig (`run --announce-tag` needs none)")
             })?,
         };
-        config.try_into().map_err(Failure::config)
-    }
+    config.try_into().map_err(Failure::config)
 }
 
 impl Failure {

@@ -8,6 +8,7 @@ pub mod cli;
 pub mod cloud;
 pub mod config;
 mod leader;
+mod migrate;
 mod monitoring;
 mod run;
 pub mod services;

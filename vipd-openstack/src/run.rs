@@ -37,16 +37,22 @@ pub(crate) struct Options {
     /// Serve /metrics and /healthz there, such as 127.0.0.1:9180
     #[arg(long, value_name = "ADDRESS:PORT")]
     metrics_listen: Option<SocketAddr>,
+    #[command(flatten)]
+    log: Log,
+    #[command(flatten)]
+    services: services::Options,
+    #[command(flatten)]
+    announcing: announce::Options,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Log {
     /// error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
     /// How each line of the log is written
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
-    #[command(flatten)]
-    services: services::Options,
-    #[command(flatten)]
-    announcing: announce::Options,
 }
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
@@ -67,7 +73,7 @@ pub(crate) async fn run(options: Options) -> Result<(), Failure> {
             cluster: options.cluster_name,
         },
     };
-    start_log(options.log_level, options.log_format);
+    options.log.start();
     for warning in &config.warnings {
         tracing::warn!("{warning}");
     }
@@ -131,18 +137,20 @@ async fn listen(address: Option<SocketAddr>) -> Result<Option<TcpListener>, Fail
     Ok(Some(listener))
 }
 
-/// The libraries' own lines are left out: they repeat ours, and may quote requests.
-fn start_log(level: LevelFilter, format: LogFormat) {
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_target(false)
-        .log_internal_errors(false);
-    let lines = match format {
-        LogFormat::Text => lines.boxed(),
-        LogFormat::Json => lines.json().flatten_event(true).boxed(),
-    };
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    tracing_subscriber::registry().with(lines).with(ours).init();
+impl Log {
+    /// The libraries' own lines are left out: they repeat ours, and may quote requests.
+    pub(crate) fn start(&self) {
+        let lines = tracing_subscriber::fmt::layer()
+            .with_writer(io::stderr)
+            .with_target(false)
+            .log_internal_errors(false);
+        let lines = match self.log_format {
+            LogFormat::Text => lines.boxed(),
+            LogFormat::Json => lines.json().flatten_event(true).boxed(),
+        };
+        let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), self.log_level);
+        tracing_subscriber::registry().with(lines).with(ours).init();
+    }
 }
 
 /// In Octavia's filters a comma separates tags.

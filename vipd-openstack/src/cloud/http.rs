@@ -113,14 +113,23 @@ pub(super) fn join<'a>(
     let has_version = ["/v2", "/v2.0", "/v3"]
         .iter()
         .any(|version| base.path().trim_end_matches('/').ends_with(version));
+    let mut base = base.clone();
+    if has_version && let Ok(mut path) = base.path_segments_mut() {
+        path.pop_if_empty().pop();
+    }
+    append(&base, segments)
+}
+
+/// Like [`join`], but keeps all of `base`.
+pub(super) fn append<'a>(
+    base: &Url,
+    segments: impl IntoIterator<Item = &'a str>,
+) -> Result<Url, Error> {
     let mut url = base.clone();
     let mut path = url
         .path_segments_mut()
         .map_err(|()| Error::Setup(format!("{base} is not an HTTP address")))?;
     path.pop_if_empty();
-    if has_version {
-        path.pop();
-    }
     for segment in segments {
         // These would name the collection or its parent, however they were escaped.
         if matches!(segment, "" | "." | "..") {

@@ -142,7 +142,9 @@ impl Session {
         let Credentials {
             interface, region, ..
         } = credentials;
-        let kind = service.catalog_type();
+        let kinds = service.catalog_types();
+        let is_listed = |kind: &&str| self.catalog.iter().any(|entry| entry.r#type == *kind);
+        let kind = kinds.iter().copied().find(is_listed).unwrap_or(kinds[0]);
         let entries = self.catalog.iter().filter(|entry| entry.r#type == kind);
         let mut endpoints = (entries.flat_map(|entry| &entry.endpoints)).filter(|endpoint| {
             endpoint.interface == *interface && (region.is_none() || endpoint.region_id == *region)

@@ -25,6 +25,8 @@ use crate::config::Credentials;
 const RENEWAL_TIME_LIMIT: Duration = Duration::from_secs(5);
 /// and is then left alone for this long.
 const RENEWAL_PAUSE: Duration = Duration::from_secs(15);
+/// The one that ORC needs. Without one, Nova leaves out a server's tags.
+const NOVA_MICROVERSION: &str = "compute 2.71";
 
 /// Cheap to clone. It signs in when it has to, and never repeats a call that may have taken effect.
 #[derive(Clone)]
@@ -47,6 +49,8 @@ struct Login {
 pub enum Service {
     Octavia,
     Neutron,
+    Nova,
+    Cinder,
 }
 
 /// A kind of thing that an API keeps.
@@ -68,7 +72,7 @@ pub struct Ref {
 pub struct Call<'a> {
     pub method: Method,
     pub service: Service,
-    /// From the endpoint on, the version included.
+    /// From the endpoint on, the version included for Octavia and Neutron.
     pub path: Vec<&'a str>,
     pub query: &'a [(&'a str, &'a str)],
     pub body: Option<Value>,
@@ -131,16 +135,22 @@ impl Cloud {
     }
 
     async fn send_in(&self, session: &Session, call: &Call<'_>) -> Result<Answer, Error> {
-        let mut url = http::join(
-            &session.endpoint(call.service, &self.0.credentials)?,
-            call.path.iter().copied(),
-        )?;
+        let endpoint = session.endpoint(call.service, &self.0.credentials)?;
+        let path = call.path.iter().copied();
+        let mut url = match call.service {
+            Service::Octavia | Service::Neutron => http::join(&endpoint, path)?,
+            // Their endpoints have the version, and often the project after it.
+            Service::Nova | Service::Cinder => http::append(&endpoint, path)?,
+        };
         if !call.query.is_empty() {
             url.query_pairs_mut().extend_pairs(call.query);
         }
         let mut request = (self.0.client.request(call.method.clone(), url))
             .header("x-auth-token", &session.token)
             .header(header::ACCEPT, "application/json");
+        if call.service == Service::Nova {
+            request = request.header("openstack-api-version", NOVA_MICROVERSION);
+        }
         if let Some(body) = &call.body {
             request = request.json(body);
         }
@@ -188,10 +198,13 @@ impl Cloud {
 }
 
 impl Service {
-    fn catalog_type(self) -> &'static str {
+    /// The official one first.
+    fn catalog_types(self) -> &'static [&'static str] {
         match self {
-            Self::Octavia => "load-balancer",
-            Self::Neutron => "network",
+            Self::Octavia => &["load-balancer"],
+            Self::Neutron => &["network"],
+            Self::Nova => &["compute"],
+            Self::Cinder => &["block-storage", "volumev3"],
         }
     }
 }
@@ -210,7 +223,7 @@ impl<'a> Call<'a> {
 }
 
 /// Reads null as the default, since the APIs use it for "empty".
-fn or_default<'de, D: serde::Deserializer<'de>, T: Default + Deserialize<'de>>(
+pub(crate) fn or_default<'de, D: serde::Deserializer<'de>, T: Default + Deserialize<'de>>(
     value: D,
 ) -> Result<T, D::Error> {
     Option::deserialize(value).map(Option::unwrap_or_default)
@@ -225,4 +238,4 @@ macro_rules! resource {
         }
     };
 }
-use resource;
+pub(crate) use resource;

@@ -1,0 +1,247 @@
+//! `assess`, `plan` and `status`, which write nothing.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{
+    blockers::{self, Blocker},
+    capo::Server,
+    cluster::{Installed, World},
+    fields::{self, Field},
+    json::text,
+    live::Live,
+    objects::Choices,
+    options::{Inquiry, Scope},
+    orc::Object,
+    record::{Phase, State},
+    step::Situation,
+};
+use crate::{
+    cli::{self, Failure, complain, printable},
+    cloud::Cloud,
+};
+
+/// What the three commands look at.
+struct Survey {
+    installed: Installed,
+    world: World,
+    cloud: Option<Cloud>,
+}
+
+#[derive(Serialize)]
+struct Assessment<'a> {
+    namespace: &'a str,
+    name: &'a str,
+    /// Whether OpenStack was asked.
+    live: bool,
+    fields: Vec<Field>,
+    blockers: Vec<Blocker>,
+}
+
+pub(super) async fn assess(inquiry: Inquiry) -> Result<(), Failure> {
+    let mut survey = Survey::take(&inquiry.scope, inquiry.cloud_config.as_deref()).await?;
+    let mut cloud = survey.cloud.take();
+    let mut servers = Vec::new();
+    for server in survey.world.picked() {
+        let live = look(&mut cloud, server).await;
+        let situation = survey.situation(server, &inquiry.choices, live.as_ref());
+        servers.push(Assessment {
+            namespace: server.namespace(),
+            name: server.name(),
+            live: live.is_some(),
+            fields: fields::assess(server, situation.schemas, situation.choices),
+            blockers: blockers::find(&situation),
+        });
+    }
+    if inquiry.json {
+        let kinds = Vec::from_iter(survey.installed.schemas.kinds());
+        return print_json(&json!({ "orc_kinds": kinds, "servers": servers }));
+    }
+    print(&String::from_iter(servers.iter().map(Assessment::describe)))
+}
+
+pub(super) async fn plan(inquiry: Inquiry, phase: Phase) -> Result<(), Failure> {
+    super::check_commit(phase, &inquiry.choices)?;
+    let mut survey = Survey::take(&inquiry.scope, inquiry.cloud_config.as_deref()).await?;
+    let mut cloud = survey.cloud.take();
+    let mut objects = Vec::new();
+    for server in survey.world.picked() {
+        let warn = |text: &str| complain("warning", &format!("{}: {text}", server.label()));
+        let live = look(&mut cloud, server).await;
+        let situation = survey.situation(server, &inquiry.choices, live.as_ref());
+        for blocker in (blockers::find(&situation).iter()).filter(|it| it.phase <= phase) {
+            warn(&format!("{} is blocked: {}", blocker.phase, blocker.reason));
+        }
+        let Some(ids) = server.ids().filter(|_| phase != Phase::None) else {
+            continue;
+        };
+        let guess = Live::from_status(server, &ids);
+        if live.is_none() {
+            warn("planned from CAPO's status, which lacks what was changed in OpenStack since");
+        }
+        let plan = situation.plan(live.as_ref().unwrap_or(&guess));
+        objects.extend(plan.mirrors.into_iter().map(|it| json!(it.object.object)));
+        for wanted in plan.managed.iter().filter(|_| phase >= Phase::Adopt) {
+            let mut object = json!(wanted.object.object);
+            if phase == Phase::Commit {
+                object["spec"]["managedOptions"]["onDelete"] = "delete".into();
+            }
+            objects.push(object);
+        }
+    }
+    let list = json!({ "apiVersion": "v1", "kind": "List", "items": objects });
+    if inquiry.json {
+        return print_json(&list);
+    }
+    print(&serde_saphyr::to_string(&list).map_err(Failure::other)?)
+}
+
+pub(super) async fn status(scope: Scope, as_json: bool) -> Result<(), Failure> {
+    let survey = Survey::take(&scope, None).await?;
+    let rows = Vec::from_iter(survey.world.picked().map(|it| survey.status(it)));
+    if as_json {
+        print_json(&json!({ "servers": rows }))?;
+    } else {
+        let columns = ["namespace", "name", "phase", "state", "limit", "note"];
+        let mut lines = vec![columns.map(str::to_uppercase)];
+        lines.extend((rows.iter()).map(|row| columns.map(|key| text(&row[key]).to_owned())));
+        print(&table(&lines))?;
+    }
+    if rows.iter().any(|row| row["state"] == "halted") {
+        return Err(Failure::other(
+            "the migration has halted: find the cause, and roll that server back",
+        ));
+    }
+    Ok(())
+}
+
+impl Survey {
+    async fn take(scope: &Scope, cloud_config: Option<&std::path::Path>) -> Result<Self, Failure> {
+        let cloud = cloud_config.map(cli::openstack).transpose()?;
+        let cluster = super::connect(scope).await?;
+        let (installed, world) = super::first_look(&cluster).await?;
+        Ok(Self {
+            installed,
+            world,
+            cloud: cloud.map(|(_, cloud)| cloud),
+        })
+    }
+
+    fn situation<'a>(
+        &'a self,
+        server: &'a Server,
+        choices: &'a Choices,
+        live: Option<&'a Live>,
+    ) -> Situation<'a> {
+        Situation {
+            server,
+            objects: self.world.objects_beside(server),
+            schemas: &self.installed.schemas,
+            choices,
+            live,
+        }
+    }
+
+    fn status(&self, server: &Server) -> Value {
+        let mut row = json!({
+            "namespace": server.namespace(),
+            "name": server.name(),
+            "limit": server.limit().ok().filter(|&limit| limit < Phase::Commit),
+        });
+        let (phase, state, note) = match server.record() {
+            Err(problem) => (None, "unknown".to_owned(), Some(problem)),
+            Ok(record) if record.halted.is_some() && !server.is_deleting() => {
+                (Some(record.phase), "halted".to_owned(), record.halted)
+            }
+            Ok(record) => {
+                let note = self.obstacle(server, record.state, record.phase);
+                (Some(record.phase), record.state.to_string(), note)
+            }
+        };
+        row["phase"] = json!(phase);
+        row["state"] = state.into();
+        row["note"] = note.into();
+        row
+    }
+
+    /// What stands before the next step, as far as Kubernetes shows it.
+    fn obstacle(&self, server: &Server, state: State, phase: Phase) -> Option<String> {
+        let choices = Choices {
+            manage_servers: false,
+            // A server that has come this far was given one, if it needs it.
+            orc_secret: (phase > Phase::None).then(String::new),
+        };
+        let situation = self.situation(server, &choices, None);
+        match state {
+            State::Reached if phase == Phase::Commit => None,
+            State::Reached => (blockers::find(&situation).into_iter())
+                .find(|it| it.phase <= phase.next())
+                .map(|it| format!("{} is blocked: {}", phase.next(), it.reason)),
+            State::Entering => {
+                (situation.own().filter(|it| !it.kind.is_dispensable())).find_map(Object::pending)
+            }
+            _ => (situation.own().find(|it| it.is_deleting()))
+                .map(|it| format!("{it} is still being deleted")),
+        }
+    }
+}
+
+async fn look(cloud: &mut Option<Cloud>, server: &Server) -> Option<Live> {
+    let live = Live::ask(cloud, server, &server.ids()?).await?;
+    let warn = |error: &_| complain("warning", &format!("{}: {error}", server.label()));
+    live.inspect_err(warn).ok()
+}
+
+impl Assessment<'_> {
+    fn describe(&self) -> String {
+        let word = |is_so| if is_so { "yes" } else { "no" };
+        let mut lines = vec![["  FIELD", "ADOPT", "RECREATE", "NOTE"].map(String::from)];
+        lines.extend(self.fields.iter().map(|Field { field, verdict }| {
+            [
+                format!("  {field}"),
+                word(verdict.adoptable).into(),
+                word(verdict.recreatable).into(),
+                verdict.notes.join("; "),
+            ]
+        }));
+        let mut text = format!("{}/{}\n{}", self.namespace, self.name, table(&lines));
+        for Blocker { phase, reason } in &self.blockers {
+            text += &format!("  {phase} is blocked: {}\n", printable(reason));
+        }
+        if self.blockers.is_empty() {
+            text += "  nothing blocks it\n";
+        }
+        if !self.live {
+            text += "  OpenStack's own state was not checked\n";
+        }
+        text + "\n"
+    }
+}
+
+fn table<const N: usize>(lines: &[[String; N]]) -> String {
+    let lines = Vec::from_iter(lines.iter().map(|it| it.each_ref().map(|it| printable(it))));
+    let width = |column: usize| lines.iter().map(|it| it[column].chars().count()).max();
+    let widths: [_; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
+    let mut text = String::new();
+    for line in &lines {
+        let padded = |(cell, width): (&String, usize)| {
+            format!("{cell}{}", " ".repeat(width + 2 - cell.chars().count()))
+        };
+        text += String::from_iter(line.iter().zip(widths).map(padded)).trim_end();
+        text.push('\n');
+    }
+    text
+}
+
+fn print_json(value: &Value) -> Result<(), Failure> {
+    print(&format!("{value:#}\n"))
+}
+
+pub(super) fn print(text: &str) -> Result<(), Failure> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Failure::other(error)),
+        _ => Ok(()),
+    }
+}

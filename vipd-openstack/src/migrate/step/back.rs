@@ -1,0 +1,111 @@
+//! Out of a phase, or out of existence. None of this needs OpenStack to answer.
+
+use super::{Situation, Step, await_removal, remove, set_on_delete};
+use crate::migrate::{
+    capo::{Marks, Pause},
+    orc::Object,
+    record::{Phase, Record, State},
+};
+
+/// Undoes one phase.
+pub(super) fn leave(situation: &Situation<'_>, record: &Record) -> Step {
+    let managed = Vec::from_iter(situation.managed());
+    let undo = match record.phase {
+        Phase::Commit => disarm(&managed),
+        Phase::Adopt | Phase::Fence => sweep(&managed),
+        Phase::Observe | Phase::None => sweep(&Vec::from_iter(situation.own())),
+    };
+    undo.unwrap_or_else(|| {
+        let mut left = match record.phase {
+            Phase::Commit => record.clone(),
+            _ => Record::new(record.ids.clone()),
+        };
+        left.halted = None;
+        situation.record(&left.at(State::Reached, record.phase.previous()))
+    })
+}
+
+/// Lets a Machine's deletion through. CAPO is unpaused only when no managed object is left.
+pub(super) fn delete(situation: &Situation<'_>, record: &Record) -> Step {
+    let server = situation.server;
+    let mark = |purpose: &str, record: &Record, paused, finalizer| {
+        let marks = Marks {
+            record,
+            paused,
+            finalizer,
+        };
+        Step::Mark {
+            purpose: purpose.to_owned(),
+            patch: server.patch_for(&marks),
+        }
+    };
+    let is_paused = server.pause() == Pause::Ours;
+    let is_recorded = matches!(record.state, State::DeletingByCapo | State::DeletingByOrc);
+    if server.has_finalizer() && !is_recorded {
+        let state = deleter(situation, record);
+        let record = record.at(state, record.phase);
+        return mark(&state.to_string(), &record, is_paused, true);
+    }
+
+    let (doomed, spared): (Vec<_>, Vec<_>) = situation.managed().partition(|object| {
+        let adopted = record.adopted.get(&object.to_string());
+        record.state == State::DeletingByOrc
+            && adopted.is_some_and(|id| object.id() == Some(id.as_str()))
+    });
+    let managed = [doomed, spared.clone()].concat();
+    if let Some(step) = disarm(&spared).or_else(|| remove_in_order(&managed)) {
+        return step;
+    }
+    if is_paused {
+        return mark("unpause", record, false, server.has_finalizer());
+    }
+    // Mirrors hold nothing, so the Machine need not wait until ORC has let them go.
+    if let Some(mirror) = situation.own().find(|it| !it.is_deleting()) {
+        return remove(mirror);
+    }
+    if server.has_finalizer() {
+        return mark("remove the finalizer", record, false, false);
+    }
+    Step::Rest
+}
+
+/// ORC deletes only what was committed, and only if CAPO would have: a pause means "keep the VM".
+fn deleter(situation: &Situation<'_>, record: &Record) -> State {
+    let server = situation.server;
+    let is_committed = (record.state, record.phase) == (State::Reached, Phase::Commit)
+        && server.limit() == Ok(Phase::Commit)
+        && record.halted.is_none()
+        && situation.mismatch(record).is_none();
+    if is_committed && server.pause() == Pause::Ours && !server.cluster_is_paused {
+        State::DeletingByOrc
+    } else {
+        State::DeletingByCapo
+    }
+}
+
+/// Removes objects and leaves their resources. `None` once they are gone.
+pub(in crate::migrate) fn sweep(objects: &[&Object]) -> Option<Step> {
+    disarm(objects).or_else(|| {
+        let present = objects.iter().filter(|it| !it.is_deleting());
+        let next = present.max_by_key(|it| it.kind);
+        next.map(|it| remove(it))
+            .or_else(|| objects.first().map(|it| await_removal(it)))
+    })
+}
+
+fn disarm(objects: &[&Object]) -> Option<Step> {
+    let armed = objects.iter().find(|it| it.would_delete());
+    armed.map(|object| set_on_delete(object, "detach"))
+}
+
+/// The Server, then the Trunks, then the Ports: OpenStack refuses any other order.
+fn remove_in_order(objects: &[&Object]) -> Option<Step> {
+    let next = objects
+        .iter()
+        .max_by_key(|it| (it.kind, !it.is_deleting()))?;
+    Some(if next.is_deleting() {
+        await_removal(next)
+    } else {
+        remove(next)
+    })
+}

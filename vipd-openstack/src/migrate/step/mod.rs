@@ -1,0 +1,221 @@
+//! Decides the one next step for a server, from what is there to see.
+//!
+//! Nothing is remembered between steps but the server's [`Record`], so a program that was killed
+//! after any write comes to the same decision when it starts again.
+
+mod back;
+mod forward;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+pub(super) use self::back::sweep;
+use super::{
+    capo::{Marks, Pause, Server},
+    live::Live,
+    objects::{self, Choices, Plan},
+    orc::{Kind, Object},
+    record::{Phase, Record, State},
+    schema::Schemas,
+};
+
+#[derive(Clone, Copy)]
+pub(super) struct Situation<'a> {
+    pub(super) server: &'a Server,
+    /// Anyone's, in the server's namespace.
+    pub(super) objects: &'a [Object],
+    pub(super) schemas: &'a Schemas,
+    pub(super) choices: &'a Choices,
+    /// Read after the objects, and after the server came to its present phase and state.
+    pub(super) live: Option<&'a Live>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Pace {
+    /// The furthest phase to move to. A server that has reached a later one stays there.
+    pub(super) goal: Phase,
+    /// Whether the server may begin another phase now.
+    pub(super) may_begin: bool,
+    /// How long others get to finish a write that they began before they saw a mark of ours.
+    pub(super) settle_time: Duration,
+    /// Since this program first saw the server in its present phase and state.
+    pub(super) elapsed: Duration,
+}
+
+/// A write fails if its object has changed since it was read. Its purpose is for the log.
+#[derive(Debug)]
+pub(super) enum Step {
+    /// Nothing to do.
+    Rest,
+    /// Ask again with live state.
+    Look,
+    /// Time, or another controller, has to bring something about.
+    Wait(String),
+    /// A person has to.
+    Blocked(String),
+    /// A merge patch for the server.
+    Mark { purpose: String, patch: Value },
+    Change {
+        purpose: String,
+        target: Box<Object>,
+        change: Change,
+    },
+}
+
+/// Patches are merge patches.
+#[derive(Debug)]
+pub(super) enum Change {
+    Create,
+    Patch(Value),
+    PatchStatus(Value),
+    Delete,
+}
+
+pub(super) fn next(situation: &Situation<'_>, pace: Pace) -> Step {
+    let server = situation.server;
+    let record = match server.record() {
+        Ok(record) => record,
+        Err(problem) => return Step::Blocked(problem),
+    };
+    if server.is_deleting() {
+        return back::delete(situation, &record);
+    }
+    if let Some(phase) = situation.unrecorded_phase(&record) {
+        return situation.record(&record.at(State::Leaving, phase));
+    }
+    let is_fenced = server.pause() != Pause::Absent && server.has_finalizer();
+    if (record.phase >= Phase::Fence && !is_fenced) || record.holds_ports() != server.is_held() {
+        return situation.record(&record);
+    }
+    // Only a deletion leads to the other states, so such a record is on a restored copy.
+    if !matches!(record.state, State::Entering | State::Reached) {
+        return back::leave(situation, &record);
+    }
+
+    let limit = server.limit().unwrap_or(record.phase);
+    let is_abandoned = record.state == State::Entering && record.phase > pace.goal;
+    // CAPO is in charge until the fence, and may replace a port.
+    let is_outdated = record.phase == Phase::Observe
+        && record.halted.is_none()
+        && server.ids().is_some_and(|ids| ids != record.ids);
+    if record.phase > limit || is_abandoned || is_outdated {
+        return situation.record(&record.at(State::Leaving, record.phase));
+    }
+    if let Some(reason) = &record.halted {
+        let disarm = situation.managed().find(|it| it.would_delete());
+        return disarm.map_or_else(
+            || Step::Blocked(format!("halted: {reason}")),
+            |object| set_on_delete(object, "detach"),
+        );
+    }
+    if let Some(mismatch) = situation.mismatch(&record) {
+        return situation.halt(&record, mismatch);
+    }
+    let goal = pace.goal.min(server.limit().unwrap_or(Phase::Commit));
+    forward::advance(situation, &record, Pace { goal, ..pace })
+}
+
+impl<'a> Situation<'a> {
+    pub(super) fn plan(&self, live: &Live) -> Plan {
+        objects::plan(self.server, live, self.schemas, self.choices)
+    }
+
+    /// The objects that were made for this server.
+    pub(super) fn own(&self) -> impl Iterator<Item = &'a Object> + use<'a> {
+        let uid = self.server.uid();
+        (self.objects.iter()).filter(move |it| it.made_for() == Some(uid))
+    }
+
+    /// The existing object of that kind and name.
+    pub(super) fn ours(&self, wanted: &Object) -> Option<&'a Object> {
+        (self.own()).find(|it| it.kind == wanted.kind && it.name() == wanted.name())
+    }
+
+    fn managed(&self) -> impl Iterator<Item = &'a Object> + use<'a> {
+        self.own().filter(|it| it.is_managed())
+    }
+
+    /// The phase that the server is really in, if someone has removed or replaced its record.
+    fn unrecorded_phase(&self, record: &Record) -> Option<Phase> {
+        let phase = if self.managed().next().is_some() {
+            Phase::Adopt
+        } else if self.server.pause() == Pause::Ours || self.server.has_finalizer() {
+            Phase::Fence
+        } else if self.own().next().is_some() {
+            Phase::Observe
+        } else {
+            Phase::None
+        };
+        (phase > record.phase).then_some(phase)
+    }
+
+    /// How the objects differ from what the record says was adopted.
+    fn mismatch(&self, record: &Record) -> Option<String> {
+        if record.phase >= Phase::Fence && self.server.ids().as_ref() != Some(&record.ids) {
+            return Some("the IDs in CAPO's status changed behind the fence".to_owned());
+        }
+        let is_complete = (record.state, record.phase) != (State::Entering, Phase::Adopt);
+        record.adopted.iter().find_map(|(name, id)| {
+            let Some(object) = self.managed().find(|it| it.to_string() == *name) else {
+                return is_complete.then(|| format!("{name} was deleted"));
+            };
+            match object.id() {
+                _ if object.is_deleting() => Some(format!("{name} was deleted")),
+                Some(found) if found != id => Some(format!("{name} has the ID {found}, not {id}")),
+                None if object.has_credentials() => Some(format!("{name} has lost the ID {id}")),
+                _ if object.kind == Kind::Server && !object.has_attachment_guards() => {
+                    Some(format!("{name} has lost its guards"))
+                }
+                _ => None,
+            }
+        })
+    }
+
+    fn halt(&self, record: &Record, reason: String) -> Step {
+        self.record(&Record {
+            halted: Some(reason),
+            ..record.clone()
+        })
+    }
+
+    /// The pause and the finalizer come and go in the same write as the record of the fence.
+    fn record(&self, record: &Record) -> Step {
+        let is_fenced = record.phase >= Phase::Fence;
+        let purpose = match &record.halted {
+            Some(reason) if record.state != State::Leaving => format!("halted: {reason}"),
+            _ => format!("{} {}", record.state, record.phase),
+        };
+        let marks = Marks {
+            record,
+            paused: is_fenced,
+            finalizer: is_fenced,
+        };
+        let patch = self.server.patch_for(&marks);
+        Step::Mark { purpose, patch }
+    }
+}
+
+fn set_on_delete(object: &Object, policy: &str) -> Step {
+    let patch = json!({ "spec": { "managedOptions": { "onDelete": policy } } });
+    let purpose = format!("set onDelete of {object} to {policy}");
+    write(purpose, object, Change::Patch(patch))
+}
+
+fn remove(object: &Object) -> Step {
+    write(format!("delete {object}"), object, Change::Delete)
+}
+
+fn await_removal(object: &Object) -> Step {
+    Step::Wait(format!("{object} is still being deleted"))
+}
+
+fn write(purpose: String, target: &Object, change: Change) -> Step {
+    Step::Change {
+        purpose,
+        target: Box::new(target.clone()),
+        change,
+    }
+}
