@@ -88,8 +88,9 @@ impl Cloud {
             lab: self.lab.clone(),
             host: self.host.clone(),
             folder: self.folder.clone(),
-            token: Mutex::default(),
+            tokens: Mutex::default(),
             stopped: Mutex::default(),
+            altered: Mutex::default(),
             _lock: self._lock.try_clone().expect("share the lock"),
         }
     }

@@ -96,7 +96,9 @@ impl Daemon {
         };
         // A drain follows its VIP to a new name.
         let drains = self.call(reconfigure).await?;
-        let saved = store.save_done(|state| state.drains = drains).await;
+        let saved = store
+            .save_done(|state| state.drains.clone_from(&drains))
+            .await;
         if saved.is_err() {
             self.save_failed.notify_one();
         }

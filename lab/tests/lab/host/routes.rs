@@ -81,11 +81,13 @@ fn learned_routes_follow_the_config_and_spare_others_routes() {
     eventually_eq("the routes", routes, theirs);
 }
 
-/// A node, and a client on its subnet, behind a router that drops what it has not seen both ways.
-fn stateful_subnet() -> (Rack, Host, Switch) {
+/// A node, with a client and a backend on its subnet, behind a router that drops what it has not
+/// seen both ways.
+fn stateful_subnet() -> (Rack, [Host; 2], Switch) {
     let lab = Lab::new();
     let switch = lab.switch("switch");
-    let [tor, node, client] = [("tor", 1), ("node", 11), ("client", 99)].map(|(name, n)| {
+    let hosts = [("tor", 1), ("node", 11), ("client", 99), ("backend", 21)];
+    let [tor, node, client, backend] = hosts.map(|(name, n)| {
         let host = lab.host(name);
         let addresses = [format!("192.0.2.{n}/24"), format!("2001:db8::{n}/64")];
         switch.attach(host.port("eth0", &[&addresses[0], &addresses[1]]));
@@ -105,19 +107,23 @@ fn stateful_subnet() -> (Rack, Host, Switch) {
         }",
     );
     tor.run("nft --file stateful.nft");
-    (Rack { tor, node }, client, switch)
+    (Rack { tor, node }, [client, backend], switch)
 }
 
 #[test]
 fn the_source_rule_takes_replies_to_the_own_subnet_through_the_router() {
-    let (rack, client, _switch) = stateful_subnet();
+    let (rack, [client, backend], _switch) = stateful_subnet();
     let router = tor()
         .neighbor(node("192.0.2.11"))
         .neighbor(node("2001:db8::11"));
     let _router = router.start(Kind::Bird, &rack.tor);
     let _servers = [7000, 7002].map(|port| Server::bound(&rack.node, "::", port));
+    let _remote_server = Server::bound(&backend, "::", 7002);
+    rack.node.forward();
     let balanced = "[[vip.balance]]\nport = 7001\n\
-                    backends = ['192.0.2.11:7002', '[2001:db8::11]:7002']";
+                    backends = ['192.0.2.11:7002', '[2001:db8::11]:7002']\n\
+                    [[vip.balance]]\nport = 7003\n\
+                    backends = ['192.0.2.21:7002', '[2001:db8::21]:7002']";
     let vipd = serve(&rack, &config("", balanced));
     let goes_via_router = || {
         let route = |(to, vip)| rack.node.run(&format!("ip route get {to} from {vip}"));
@@ -131,7 +137,7 @@ fn the_source_rule_takes_replies_to_the_own_subnet_through_the_router() {
     eventually_eq("the way of replies", goes_via_router, [true; 2]);
     let marks = || rack.node.run("nft list ruleset").contains("mark_replies");
     eventually_eq("balanced replies are marked", marks, true);
-    for port in [7000, 7001] {
+    for port in [7000, 7001, 7003] {
         assert_all_work(&mut VIP.map(|vip| Client::try_open(&client, vip, port).unwrap()));
     }
     assert!(rack.tor.run("nft list ruleset").contains("packets 0 "));

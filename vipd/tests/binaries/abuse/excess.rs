@@ -69,8 +69,8 @@ async fn a_huge_field_is_refused_in_few_words() {
     let explained = client.explain(v1::ExplainRequest { name }).await;
     let enabled = client.enable_peer(v1::EnablePeerRequest { peer }).await;
     refusals.extend([explained.unwrap_err(), enabled.unwrap_err()]);
-    for (vip, backend) in [(huge(), String::new()), (String::new(), huge())] {
-        let drained = client.drain(v1::DrainRequest { vip, backend }).await;
+    for target in [Target::Vip(huge()), Target::Backend(huge())].map(Some) {
+        let drained = client.drain(v1::DrainRequest { target }).await;
         refusals.push(drained.unwrap_err());
     }
 
