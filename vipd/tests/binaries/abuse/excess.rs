@@ -1,6 +1,7 @@
 //! Requests, files and replies past a limit, and clients that take up every place.
 
 use std::{fs::File, time::Duration};
+use vipd_proto::v1::drain_request::Target::{Backend, Vip};
 
 use tokio::{io::AsyncReadExt, net::TcpListener};
 use tonic::Code;
@@ -69,7 +70,7 @@ async fn a_huge_field_is_refused_in_few_words() {
     let explained = client.explain(v1::ExplainRequest { name }).await;
     let enabled = client.enable_peer(v1::EnablePeerRequest { peer }).await;
     refusals.extend([explained.unwrap_err(), enabled.unwrap_err()]);
-    for target in [Target::Vip(huge()), Target::Backend(huge())].map(Some) {
+    for target in [Vip(huge()), Backend(huge())].map(Some) {
         let drained = client.drain(v1::DrainRequest { target }).await;
         refusals.push(drained.unwrap_err());
     }
