@@ -49,10 +49,10 @@ tests:
       - { series: 'vipd_peer_established{instance="dual", peer="right"}', values: 0x20 }
       - { series: 'vipd_peer_enabled{instance="dual", peer="left"}', values: 1x20 }
       - { series: 'vipd_peer_enabled{instance="dual", peer="right"}', values: 1x20 }
-      - { series: 'vipd_peer_sessions_total{instance="dual", peer="left"}', values: 1+1x20 }
-      - { series: 'vipd_peer_sessions_total{instance="dual", peer="right"}', values: 7x20 }
-      - { series: 'vipd_peer_routes_held{instance="dual", peer="left"}', values: 2x20 }
-      - { series: 'vipd_peer_routes_held{instance="dual", peer="right"}', values: 0x20 }
+      - { series: 'vipd_peer_times_established_total{instance="dual", peer="left"}', values: 1+1x20 }
+      - { series: 'vipd_peer_times_established_total{instance="dual", peer="right"}', values: 7x20 }
+      - { series: 'vipd_peer_routes_withheld{instance="dual", peer="left"}', values: 2x20 }
+      - { series: 'vipd_peer_routes_withheld{instance="dual", peer="right"}', values: 0x20 }
     promql_expr_test:
       - expr: *firing
         eval_time: 20m

@@ -46,13 +46,13 @@ groups:
           summary: "Peer {{ $labels.peer }} of {{ $labels.instance }} is down"
 
       - alert: VipdPeerFlapping
-        expr: increase(vipd_peer_sessions_total[15m]) > 3
+        expr: increase(vipd_peer_times_established_total[15m]) > 3
         labels: { severity: warning }
         annotations:
           summary: "The session of {{ $labels.instance }} with {{ $labels.peer }} keeps ending"
 
       - alert: VipdRoutesHeld
-        expr: vipd_peer_routes_held > 0
+        expr: vipd_peer_routes_withheld > 0
         for: 5m
         labels: { severity: warning }
         annotations:

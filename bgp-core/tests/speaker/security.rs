@@ -58,12 +58,10 @@ async fn a_password_that_would_lock_a_passive_peer_out_is_refused() {
     let here = own_address();
     let first = PeerConfig::new(here, NODE_AS)
         .with_id("a")
+        .interface("lo")
         .password(key("a"));
     let router = router(LOCALHOST, first).await;
-    let twin = PeerConfig::new(here, NODE_AS)
-        .with_id("b")
-        .interface("lo")
-        .port(1);
+    let twin = PeerConfig::new(here, NODE_AS).with_id("b").port(1);
     for twin in [twin.clone(), twin.clone().password(key("b"))] {
         let refusal = router.add_peer(twin.passive(true)).await.unwrap_err();
         assert!(
@@ -75,7 +73,8 @@ async fn a_password_that_would_lock_a_passive_peer_out_is_refused() {
     }
 
     // One that dials needs no key on the listener, and must not take that of one that does not.
-    router.add_peer(twin.password(key("b"))).await.unwrap();
+    let dials = twin.with_id("0 sorts first").password(key("b"));
+    router.add_peer(dials).await.unwrap();
     let _node = announcing(towards(&router).source(here).password(key("a"))).await;
     assert_eq!(routes(&router, 1).await[0].peer, "a".into());
 }

@@ -151,7 +151,7 @@ impl Shared {
             }
             let mut is_last = line.ends_with("HTTP/1.0");
             while let Some(header) = lines.next().transpose()?.filter(|line| !line.is_empty()) {
-                is_last |= header.eq_ignore_ascii_case("connection: close");
+                is_last |= header.to_lowercase().replace(' ', "") == "connection:close";
             }
             let is_failing = line.starts_with("GET /readyz ") && !self.is_ready();
             let status = if is_failing { "500 Sick" } else { "200 OK" };

@@ -114,7 +114,7 @@ fn second_source_address_gives_a_session_beside_another_speaker() {
     let neighbors = tor().neighbor(node(NODE_V4)).neighbor(node(SECOND));
     let router = neighbors.start(Kind::Bird, &rack.tor);
     let _cni = RouterConfig::new(NODE_AS, NODE_V4)
-        .neighbor(Neighbor::new(TOR_V4, TOR_AS))
+        .neighbor(Neighbor::new(TOR_V4, TOR_AS).source(NODE_V4))
         .originate(&["10.244.0.0/24"])
         .start(Kind::Bird, &rack.node);
     let _vipd = rack.vipd(TOR_V4, &format!("source = '{SECOND}'"));

@@ -155,7 +155,8 @@ impl Intent {
     /// Lets a VIP that only changed its name carry on. Returns the old names.
     fn rename_vips(&mut self, before: &Settings) -> Vec<Name> {
         let config = &self.settings.config;
-        let names: BTreeSet<_> = config.vips.iter().map(|vip| &vip.name).collect();
+        let [old_names, names] = [&before.config, config]
+            .map(|config| BTreeSet::from_iter(config.vips.iter().map(|vip| &vip.name)));
         let mut renamed = Vec::new();
         for old in before
             .config
@@ -163,17 +164,18 @@ impl Intent {
             .iter()
             .filter(|old| !names.contains(&old.name))
         {
-            if let Some(new) = old
-                .addresses
-                .first()
-                .and_then(|&first| config.vip_of(first))
-                && !self.vips.contains_key(&new.name)
+            let heir = (old.addresses.first()).and_then(|&first| config.vip_of(first));
+            let Some(new) = heir.filter(|new| !old_names.contains(&new.name)) else {
+                continue;
+            };
+            if self.drains.vips.remove(&old.name) {
+                self.drains.vips.insert(new.name.clone());
+            }
+            // An earlier VIP of that name may still be on its way out.
+            if !self.vips.contains_key(&new.name)
                 && let Some(state) = self.vips.remove(&old.name)
             {
                 self.vips.insert(new.name.clone(), state);
-                if self.drains.vips.remove(&old.name) {
-                    self.drains.vips.insert(new.name.clone());
-                }
                 renamed.push(old.name.clone());
             }
         }

@@ -102,7 +102,7 @@ async fn explain_takes_a_name_or_an_address() {
             &[
                 "VIP api",
                 "is up, and announced",
-                "tor   198.51.100.10/32  yes   192.0.2.11",
+                "tor   198.51.100.10/32  yes        192.0.2.11",
             ],
         );
     }

@@ -153,6 +153,21 @@ struct Model {
 }
 
 impl Model {
+    /// A VIP that is gone hands its drain to a new one that has its first address.
+    fn reload(&mut self, file: File) {
+        let old = std::mem::replace(&mut self.file, file).holders;
+        let new = &self.file.holders;
+        for vip in (0..NAMES).map(Some).filter(|vip| !new.contains(vip)) {
+            let first = old.iter().position(|&holder| holder == vip);
+            if let Some(heir) = first.and_then(|first| new[first]).map(Some)
+                && !old.contains(&heir)
+                && self.drained.remove(&vip)
+            {
+                self.drained.insert(heir);
+            }
+        }
+    }
+
     fn expire(&mut self, now: Instant) {
         self.claims
             .retain(|_, (_, lease)| lease.is_none_or(|id| self.leases[&id].1 > now));
@@ -220,7 +235,7 @@ impl Simulation {
             }
             Step::Reload(file) => {
                 world.reload(&file.text());
-                model.file = file;
+                model.reload(file);
             }
             Step::Drain(vip, drained) => {
                 world.drain(
