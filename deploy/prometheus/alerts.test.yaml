@@ -61,7 +61,7 @@ tests:
           - { labels: '{alertname="VipdPeerDown", instance="alone", peer="tor"}', value: 1 }
           - { labels: '{alertname="VipdPeerDown", instance="dual", peer="right"}', value: 1 }
           - { labels: '{alertname="VipdPeerFlapping", instance="dual", peer="left"}', value: 1 }
-          - { labels: '{alertname="VipdRoutesHeld", instance="dual", peer="left"}', value: 1 }
+          - { labels: '{alertname="VipdRoutesWithheld", instance="dual", peer="left"}', value: 1 }
 
   - name: forwarding
     interval: 1m

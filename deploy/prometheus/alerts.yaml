@@ -51,7 +51,7 @@ groups:
         annotations:
           summary: "The session of {{ $labels.instance }} with {{ $labels.peer }} keeps ending"
 
-      - alert: VipdRoutesHeld
+      - alert: VipdRoutesWithheld
         expr: vipd_peer_routes_withheld > 0
         for: 5m
         labels: { severity: warning }

@@ -45,7 +45,8 @@ fn the_rules_name_real_metrics_and_the_manual_has_them_all() {
         let short = name
             .trim_start_matches("vipd_")
             .trim_start_matches("openstack_");
-        manual.contains(&format!("`{short}`")) || manual.contains(name)
+        let spellings = [format!("`{short}`"), format!("`{short}{{"), name.to_owned()];
+        spellings.iter().any(|spelling| manual.contains(spelling))
     };
     let missing = served.into_iter().filter(|name| !is_documented(name));
     assert_eq!(Vec::from_iter(missing), [""; 0]);
