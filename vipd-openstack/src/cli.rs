@@ -13,7 +13,7 @@ use crate::{
     check,
     cloud::{self, Cloud},
     config::CloudConfig,
-    migrate, run,
+    migrate, ports, run,
 };
 
 /// Gives Kubernetes Services Octavia load balancers, and has vipd announce them over BGP
@@ -30,6 +30,8 @@ enum Command {
     Run(Box<run::Options>),
     /// Try the credentials, and print the settings in effect
     Check(Files),
+    /// Keep VIPs among the allowed address pairs of the Nodes' ports. SIGTERM leaves them there
+    Ports(Box<ports::Options>),
     /// Move running servers from CAPO's OpenStackServer to ORC, and back
     Migrate(Box<migrate::Options>),
 }
@@ -61,6 +63,7 @@ pub fn main() -> ExitCode {
         let outcome = match command {
             Command::Run(options) => runtime.block_on(run::run(*options)),
             Command::Check(files) => runtime.block_on(check::check(&files)),
+            Command::Ports(options) => runtime.block_on(ports::main(*options)),
             Command::Migrate(options) => runtime.block_on(migrate::main(*options)),
         };
         // A name lookup that hangs must not hold up the exit.

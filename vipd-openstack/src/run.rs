@@ -117,14 +117,14 @@ pub(crate) async fn run(options: Options) -> Result<(), Failure> {
     }
 }
 
-async fn if_any<F: Future>(work: Option<F>) -> F::Output {
+pub(crate) async fn if_any<F: Future>(work: Option<F>) -> F::Output {
     match work {
         Some(work) => work.await,
         None => pending().await,
     }
 }
 
-async fn listen(address: Option<SocketAddr>) -> Result<Option<TcpListener>, Failure> {
+pub(crate) async fn listen(address: Option<SocketAddr>) -> Result<Option<TcpListener>, Failure> {
     let Some(address) = address else {
         return Ok(None);
     };

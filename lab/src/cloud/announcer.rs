@@ -34,7 +34,8 @@ impl Project {
 }
 
 impl Announcer {
-    fn of(mut process: Process) -> Self {
+    /// Waits until a process that was given `--metrics-listen` serves them.
+    pub fn of(mut process: Process) -> Self {
         let address = || {
             process.assert_running();
             let log = process.log();

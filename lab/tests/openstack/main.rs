@@ -3,4 +3,5 @@
 mod announcing;
 mod credentials;
 mod harness;
+mod ports;
 mod standins;

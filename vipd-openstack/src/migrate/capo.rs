@@ -14,7 +14,7 @@ pub(super) const MIGRATION: &str = "vipd.io/migration";
 /// The furthest phase that a server may be in.
 pub(super) const LIMIT: &str = "vipd.io/migration-limit";
 /// Tells whoever keeps VIPs on ports to leave this server's alone for now.
-pub(super) const PORTS_HELD: &str = "vipd.io/ports-held";
+pub(crate) const PORTS_HELD: &str = "vipd.io/ports-held";
 pub(super) const PAUSED: &str = "cluster.x-k8s.io/paused";
 pub(super) const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
 

@@ -25,7 +25,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-pub(crate) use self::options::Options;
+pub(crate) use self::{
+    capo::PORTS_HELD,
+    json::{items, text},
+    options::{Options, name, period},
+    orc::GUARD_PREFIX,
+};
 use self::{
     capo::{LIMIT, Server},
     cluster::{Cluster, Installed, World},

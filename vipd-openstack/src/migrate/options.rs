@@ -126,7 +126,7 @@ impl Scope {
 }
 
 /// Of a Kubernetes object. It becomes part of a URL.
-pub(super) fn name(text: &str) -> Result<String, &'static str> {
+pub(crate) fn name(text: &str) -> Result<String, &'static str> {
     let name = text.trim().to_ascii_lowercase();
     let fits = name.len() <= 253
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -135,7 +135,7 @@ pub(super) fn name(text: &str) -> Result<String, &'static str> {
         .ok_or("expected up to 253 letters, digits, dashes and dots")
 }
 
-fn period(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn period(text: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_millis(10)..=Duration::from_secs(86_400);
     let period = humantime::parse_duration(text.trim()).ok();
     (period.filter(|period| allowed.contains(period))).ok_or("expected a time from 10ms to 24h")

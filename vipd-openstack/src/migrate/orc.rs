@@ -16,7 +16,7 @@ pub(super) const VERSION: &str = "v1alpha1";
 /// reference would let the garbage collector delete a VM and its ports in any order.
 pub(super) const MADE_FOR: &str = "vipd.io/migration-of";
 /// Starts the name of a Secret or an object that never exists, and so makes ORC wait.
-pub(super) const GUARD_PREFIX: &str = "vipd-guard-";
+pub(crate) const GUARD_PREFIX: &str = "vipd-guard-";
 
 /// Each comes after those that it may refer to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]

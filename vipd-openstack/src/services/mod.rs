@@ -33,6 +33,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::{Client, ResourceExt};
 use tracing::{info, warn};
 
+pub(crate) use self::nodes::server_id;
 pub use self::{identity::ID_ANNOTATION, site::discover};
 use self::{identity::INHERITED_FINALIZER, reconcile::Reconciler, site::Site};
 use crate::{

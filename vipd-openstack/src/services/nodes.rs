@@ -50,6 +50,13 @@ pub(super) fn backends(nodes: &[Node], selector: Option<&str>, ipv6: bool) -> Ve
     backends
 }
 
+/// The end of a provider ID such as `openstack://REGION/ID`.
+pub(crate) fn server_id(node: &v1::Node) -> Option<String> {
+    let provider_id = node.spec.as_ref()?.provider_id.as_ref()?;
+    let id = provider_id.strip_prefix("openstack://")?.rsplit('/').next();
+    id.filter(|id| !id.is_empty()).map(Into::into)
+}
+
 impl Node {
     fn read(node: &v1::Node) -> Option<Self> {
         let spec = node.spec.as_ref();
@@ -64,13 +71,11 @@ impl Node {
         let listed = node.status.as_ref()?.addresses.as_ref()?;
         let of_type = |kind| listed.iter().filter(move |address| address.type_ == kind);
         let addresses = of_type("InternalIP").chain(of_type("ExternalIP"));
-        let server = spec.and_then(|spec| spec.provider_id.as_ref()?.strip_prefix("openstack://"));
-        let server = server.and_then(|path| path.rsplit('/').next());
         Some(Self {
             name: node.name_any(),
             labels: node.labels().clone(),
             addresses: addresses.filter_map(|ip| ip.address.parse().ok()).collect(),
-            server_id: server.filter(|id| !id.is_empty()).map(Into::into),
+            server_id: server_id(node),
         })
     }
 

@@ -4,17 +4,16 @@ use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service};
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{Patch, PatchParams},
-    runtime::events::{Event, EventType, Recorder},
+    runtime::events::EventType,
 };
 use serde_json::{Value, json};
 
 use super::{
     Error,
-    identity::{ADDRESS_ANNOTATION, ID_ANNOTATION, INHERITED_FINALIZER, cut_to},
+    identity::{ADDRESS_ANNOTATION, ID_ANNOTATION, INHERITED_FINALIZER},
     plan::Ready,
 };
-
-const MAX_NOTE_BYTES: usize = 1024;
+use crate::events;
 
 pub(super) struct Publisher {
     client: Client,
@@ -95,16 +94,7 @@ impl Publisher {
         reason: &str,
         note: &str,
     ) -> kube::Result<()> {
-        let event = Event {
-            type_: kind,
-            reason: reason.to_owned(),
-            note: Some(cut_to(note.to_owned(), MAX_NOTE_BYTES)),
-            action: "Reconcile".to_owned(),
-            secondary: None,
-        };
-        // A recorder that was kept would count a new note as a repeat of the last with its reason.
-        let recorder = Recorder::new(self.client.clone(), "vipd-openstack".into());
-        recorder.publish(&event, &service.object_ref(&())).await
+        events::publish(&self.client, &service.object_ref(&()), kind, reason, note).await
     }
 
     fn other_finalizers(&self, service: &Service) -> Vec<String> {

@@ -1,0 +1,151 @@
+//! Which pairs are vipd's: a ConfigMap with an entry for each port.
+//!
+//! Nothing on the port could hold this, since CAPO and ORC replace its tags and its description,
+//! and a Node may be deleted before its port is.
+
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, api::PostParams};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Error;
+
+const VERSION: u64 = 1;
+
+pub(super) struct Ledger {
+    api: Api<ConfigMap>,
+    name: String,
+    map: ConfigMap,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Entry {
+    /// Whose port it is, or last was.
+    pub(super) node: String,
+    pub(super) vips: Claims,
+}
+
+pub(super) type Claims = BTreeMap<IpNet, Claim>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Claim {
+    /// vipd has set out to add it, and has not seen it in Neutron yet.
+    Adding,
+    Added,
+    /// It was there already, and so is never removed.
+    Found,
+}
+
+impl Ledger {
+    /// One that does not exist is empty.
+    pub(super) async fn read(api: Api<ConfigMap>, name: String) -> Result<Self, Error> {
+        let map = api.get_opt(&name).await?.unwrap_or_default();
+        Ok(Self { api, name, map })
+    }
+
+    /// It tells this ledger from another cluster's of the same name.
+    pub(super) fn uid(&self) -> Option<&str> {
+        self.map.metadata.uid.as_deref()
+    }
+
+    pub(super) async fn create_if_absent(&mut self) -> Result<(), Error> {
+        if self.uid().is_none() {
+            self.map.metadata.name = Some(self.name.clone());
+            self.map = self.api.create(&PostParams::default(), &self.map).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn port_ids(&self) -> impl Iterator<Item = &String> {
+        self.map.data.iter().flat_map(BTreeMap::keys)
+    }
+
+    pub(super) fn entry(&self, port_id: &str) -> Result<Entry, Error> {
+        let text = self.map.data.as_ref().and_then(|data| data.get(port_id));
+        let entry = text.map_or_else(|| Ok(Entry::default()), |text| Entry::parse(text));
+        entry.map_err(|problem| {
+            Error::Other(format!(
+                "its entry in the ConfigMap {} {problem}",
+                self.name
+            ))
+        })
+    }
+
+    /// Fails if the ledger has changed since it was read.
+    pub(super) async fn set(
+        &mut self,
+        port_id: &str,
+        node: &str,
+        vips: Claims,
+    ) -> Result<(), Error> {
+        let mut map = self.map.clone();
+        let data = map.data.get_or_insert_default();
+        let node = node.to_owned();
+        let text = (!vips.is_empty()).then(|| Entry { node, vips }.text());
+        if data.get(port_id) == text.as_ref() {
+            return Ok(());
+        }
+        data.remove(port_id);
+        data.extend(text.map(|text| (port_id.to_owned(), text)));
+        self.map = (self.api.replace(&self.name, &PostParams::default(), &map)).await?;
+        Ok(())
+    }
+}
+
+impl Entry {
+    fn parse(text: &str) -> Result<Self, String> {
+        let garbled = |error| format!("is garbled: {error}");
+        let entry: Value = serde_json::from_str(text).map_err(garbled)?;
+        match &entry["version"] {
+            version if version == VERSION => serde_json::from_value(entry).map_err(garbled),
+            other => Err(format!(
+                "has version {other}, and this program reads {VERSION}"
+            )),
+        }
+    }
+
+    fn text(&self) -> String {
+        json!({ "version": VERSION, "node": self.node, "vips": self.vips }).to_string()
+    }
+}
+
+impl Claim {
+    pub(super) fn is_ours(self) -> bool {
+        self != Self::Found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_format_stays_readable() {
+        let vips = json!({ "192.0.2.1/32": "added", "192.0.2.8/30": "found", "2001:db8::1/128": "adding" });
+        let stored = json!({ "version": 1, "node": "a", "vips": vips });
+        let entry = Entry::parse(&stored.to_string()).unwrap();
+        let claims = Vec::from_iter(entry.vips.values().copied());
+        assert_eq!(claims, [Claim::Added, Claim::Found, Claim::Adding]);
+        assert_eq!(entry.text().parse::<Value>().unwrap(), stored);
+    }
+
+    #[test]
+    fn a_later_or_garbled_entry_is_not_guessed_at() {
+        for (text, complaint) in [
+            (r#"{"version":2,"node":"a","vips":{}}"#, "has version 2"),
+            (
+                r#"{"version":1,"node":"a","vips":{"x":"added"}}"#,
+                "garbled",
+            ),
+            ("[]", "has version null"),
+            ("", "garbled"),
+        ] {
+            let error = Entry::parse(text).unwrap_err();
+            assert!(error.contains(complaint), "{text}: {error}");
+        }
+    }
+}

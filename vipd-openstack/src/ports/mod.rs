@@ -1,0 +1,233 @@
+//! `vipd-openstack ports`: keeps VIPs among the allowed address pairs of the Nodes' ports.
+//!
+//! [`plan`] and [`rules`] decide, [`ledger`] remembers which pairs are vipd's, and [`controller`]
+//! does the reading and writing.
+
+mod controller;
+mod ledger;
+mod nodes;
+mod options;
+mod owners;
+mod plan;
+mod report;
+mod rules;
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use futures_util::StreamExt;
+use k8s_openapi::api::core::v1::Node;
+use kube::{
+    Api, Client, ResourceExt,
+    api::ListParams,
+    runtime::{WatchStreamExt, reflector, watcher},
+};
+use prometheus_client::registry::Registry;
+use reqwest::StatusCode;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tracing::{info, warn};
+
+pub(crate) use self::options::Options;
+use self::{controller::Controller, owners::Management, report::Metrics};
+use crate::{
+    cli::{self, Failure, printable},
+    cloud::{self, Cloud},
+    leader::Election,
+    monitoring,
+    run::{if_any, listen},
+};
+
+const LEASE_DURATION: Duration = Duration::from_secs(15);
+
+struct Setup {
+    options: Options,
+    cloud: Cloud,
+    /// Of the cluster that has the Nodes.
+    client: Client,
+    management: Management,
+    metrics: Metrics,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Cloud(#[from] cloud::Error),
+    #[error("Kubernetes: {message}")]
+    Kubernetes {
+        status: Option<StatusCode>,
+        message: String,
+    },
+    #[error("{0}")]
+    Other(String),
+}
+
+pub(crate) async fn main(options: Options) -> Result<(), Failure> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(Failure::other)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(Failure::other)?;
+    let mut registry = Registry::with_prefix("vipd_openstack");
+    let setup = Setup::new(options, Metrics::register(&mut registry)).await?;
+    let options = &setup.options;
+    options.log.start();
+    let listener = listen(options.metrics_listen).await?;
+    let monitoring = listener.map(|listener| monitoring::serve(listener, &registry));
+    let (namespace, name) = (&options.lease_namespace, options.name.clone());
+    let mut election = Election::new(setup.client.clone(), namespace, name, LEASE_DURATION);
+    let stopped = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        match options.dry_run || options.remove_all {
+            true => Err(Failure::other("interrupted")),
+            false => Ok(()),
+        }
+    };
+    let outcome = tokio::select! {
+        outcome = setup.work(&mut election) => outcome,
+        outcome = stopped => outcome,
+        () = if_any(monitoring) => Ok(()),
+    };
+    if !options.dry_run {
+        election.resign().await;
+    }
+    outcome
+}
+
+impl Setup {
+    async fn new(options: Options, metrics: Metrics) -> Result<Self, Failure> {
+        let (_, cloud) = options.files.openstack()?;
+        let client = options.files.kubernetes().await?;
+        let management = Management {
+            client: match &options.management_kubeconfig {
+                Some(path) => cli::kubernetes(Some(path)).await?,
+                None => client.clone(),
+            },
+            namespace: options.management_namespace.clone(),
+        };
+        Ok(Self {
+            options,
+            cloud,
+            client,
+            management,
+            metrics,
+        })
+    }
+
+    async fn work(&self, election: &mut Election) -> Result<(), Failure> {
+        if self.options.dry_run {
+            return self.dry_run().await;
+        }
+        let mut is_done = false;
+        while !is_done {
+            let term = async {
+                match self.options.remove_all {
+                    true => self.remove_all().await,
+                    false => self.keep().await,
+                }
+                is_done = true;
+            };
+            election.lead(term).await;
+        }
+        Ok(())
+    }
+
+    async fn dry_run(&self) -> Result<(), Failure> {
+        let mut nodes = Vec::new();
+        if !self.options.remove_all {
+            let selected = ListParams::default().labels(self.selector());
+            let listed = Api::<Node>::all(self.client.clone()).list(&selected).await;
+            nodes = nodes::read(&listed.map_err(|error| Failure::other(Error::from(error)))?);
+        }
+        let outcome = Controller::new(self).pass(&nodes).await;
+        (outcome.map(drop)).ok_or_else(|| Failure::other("the dry run met problems"))
+    }
+
+    async fn remove_all(&self) {
+        let mut controller = Controller::new(self);
+        while controller.pass(&[]).await != Some(0) {
+            sleep(self.options.poll_interval).await;
+        }
+        info!("all that was added as {} is removed", self.options.name);
+    }
+
+    /// Never ends.
+    async fn keep(&self) {
+        let (sender, mut selected) = watch::channel(None);
+        let passes = async {
+            let mut controller = Controller::new(self);
+            loop {
+                let nodes: Option<Vec<_>> = selected.borrow_and_update().clone();
+                if let Some(nodes) = nodes {
+                    controller.pass(&nodes).await;
+                }
+                let _ = timeout(self.options.poll_interval, selected.changed()).await;
+            }
+        };
+        tokio::select! {
+            () = self.follow_nodes(sender) => {}
+            () = passes => {}
+        }
+    }
+
+    async fn follow_nodes(&self, selected: watch::Sender<Option<Vec<nodes::Node>>>) {
+        let (store, writer) = reflector::store::<Node>();
+        let config = watcher::Config::default().labels(self.selector());
+        let events = watcher(Api::all(self.client.clone()), config).default_backoff();
+        let events = events.modify(|node: &mut Node| node.managed_fields_mut().clear());
+        let mut events = pin!(events.reflect(writer));
+        while let Some(event) = events.next().await {
+            match event {
+                Err(error) => warn!("cannot watch the Nodes: {}", printable(&error.to_string())),
+                Ok(watcher::Event::Init | watcher::Event::InitApply(_)) => {}
+                Ok(_) => {
+                    let now = Some(nodes::read(store.state().iter().map(Arc::as_ref)));
+                    selected.send_if_modified(|known| std::mem::replace(known, now) != *known);
+                }
+            }
+        }
+    }
+
+    fn selector(&self) -> &str {
+        self.options.selector.as_deref().unwrap_or_default()
+    }
+}
+
+impl Error {
+    fn status(&self) -> Option<StatusCode> {
+        match self {
+            Self::Cloud(error) => error.status(),
+            Self::Kubernetes { status, .. } => *status,
+            Self::Other(_) => None,
+        }
+    }
+
+    fn is_outage(&self) -> bool {
+        !matches!(self, Self::Other(_)) && self.status().is_none()
+    }
+
+    /// Whether the call is known to have had no effect.
+    fn is_refusal(&self) -> bool {
+        self.status().is_some_and(|it| it.is_client_error())
+    }
+
+    /// Whether someone else has written since the read.
+    fn is_conflict(&self) -> bool {
+        match self {
+            Self::Cloud(_) => self.status() == Some(StatusCode::PRECONDITION_FAILED),
+            _ => self.status() == Some(StatusCode::CONFLICT),
+        }
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        let (status, message) = match error {
+            kube::Error::Api(it) => (StatusCode::from_u16(it.code).ok(), it.message.clone()),
+            error => (None, error.to_string()),
+        };
+        Self::Kubernetes { status, message }
+    }
+}
