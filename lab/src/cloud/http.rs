@@ -63,12 +63,17 @@ impl Message {
     }
 
     /// Sends a request, which is HTTP/1.0 so that the response has no chunks.
-    pub(super) fn exchange(mut self, port: u16) -> io::Result<Self> {
+    pub(super) fn exchange(self, port: u16) -> io::Result<Self> {
+        Self::read(&self.send(port)?)
+    }
+
+    /// Sends a request, and returns the connection that the response comes on.
+    pub(super) fn send(mut self, port: u16) -> io::Result<TcpStream> {
         let stream = TcpStream::connect(("127.0.0.1", port))?;
         self.headers
             .push(("host".to_owned(), format!("127.0.0.1:{port}")));
         self.write(&stream)?;
-        Self::read(&stream)
+        Ok(stream)
     }
 
     /// A request's method and target, or a response's version and status.

@@ -6,6 +6,7 @@
 mod announcer;
 mod api;
 mod cluster;
+mod gate;
 mod http;
 mod project;
 mod proxy;
@@ -24,6 +25,7 @@ use std::{env, mem, panic, thread};
 pub use announcer::Announcer;
 pub use api::Api;
 pub use cluster::{Cluster, Gateway};
+pub use gate::Gate;
 pub use project::{Balancer, Pool, Project};
 pub use proxy::{Action, Call, Proxy};
 pub use relay::Relay;

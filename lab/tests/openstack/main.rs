@@ -4,4 +4,5 @@ mod announcing;
 mod credentials;
 mod harness;
 mod ports;
+mod migrate;
 mod standins;

@@ -43,7 +43,8 @@ pub(super) fn delete(situation: &Situation<'_>, record: &Record) -> Step {
     let is_recorded = matches!(record.state, State::DeletingByCapo | State::DeletingByOrc);
     if server.has_finalizer() && !is_recorded {
         let state = deleter(situation, record);
-        let record = record.at(state, record.phase);
+        // If someone has removed the record, the phase reads as none, and that is not stored.
+        let record = record.at(state, record.phase.max(Phase::Fence));
         return mark(&state.to_string(), &record, is_paused, true);
     }
 
@@ -75,7 +76,9 @@ fn deleter(situation: &Situation<'_>, record: &Record) -> State {
     let is_committed = (record.state, record.phase) == (State::Reached, Phase::Commit)
         && server.limit() == Ok(Phase::Commit)
         && record.halted.is_none()
-        && situation.mismatch(record).is_none();
+        && situation.mismatch(record).is_none()
+        // A VM that ORC left in place would keep it from deleting the trunk, for ever.
+        && situation.managed().all(Object::would_delete);
     if is_committed && server.pause() == Pause::Ours && !server.cluster_is_paused {
         State::DeletingByOrc
     } else {

@@ -99,15 +99,18 @@ fn mirror(situation: &Situation<'_>, record: &Record, plan: &Plan) -> Option<Ste
         let Some(existing) = situation.ours(object) else {
             return Some(create(object));
         };
-        if object.kind.is_dispensable() {
-            continue;
-        }
         if existing.is_deleting() {
             return Some(await_removal(existing));
         }
-        // A trunk or a volume may have been replaced since the mirror was made.
-        if existing.spec()["import"] != object.spec()["import"] {
+        // A trunk or a volume may have been replaced since, or --orc-secret put right. But ORC
+        // lets no mirror go that a managed object refers to.
+        let differs = |key| existing.spec()[key] != object.spec()[key];
+        let is_free = situation.managed().next().is_none();
+        if differs("import") || (is_free && differs("cloudCredentialsRef")) {
             return Some(remove(existing));
+        }
+        if object.kind.is_dispensable() {
+            continue;
         }
         if let (Some(found), Some(id)) = (existing.id(), id)
             && found != id

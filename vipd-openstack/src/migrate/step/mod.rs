@@ -6,6 +6,8 @@
 mod back;
 mod forward;
 #[cfg(test)]
+mod model;
+#[cfg(test)]
 mod tests;
 
 use std::time::Duration;
@@ -14,7 +16,7 @@ use serde_json::{Value, json};
 
 pub(super) use self::back::sweep;
 use super::{
-    capo::{Marks, Pause, Server},
+    capo::{CLUSTER_NAME, Marks, Pause, Server},
     live::Live,
     objects::{self, Choices, Plan},
     orc::{Kind, Object},
@@ -90,7 +92,7 @@ pub(super) fn next(situation: &Situation<'_>, pace: Pace) -> Step {
     if (record.phase >= Phase::Fence && !is_fenced) || record.holds_ports() != server.is_held() {
         return situation.record(&record);
     }
-    // Only a deletion leads to the other states, so such a record is on a restored copy.
+    // A record of a deletion, on a server that is not being deleted, came with a restored copy.
     if !matches!(record.state, State::Entering | State::Reached) {
         return back::leave(situation, &record);
     }
@@ -98,10 +100,10 @@ pub(super) fn next(situation: &Situation<'_>, pace: Pace) -> Step {
     let limit = server.limit().unwrap_or(record.phase);
     let is_abandoned = record.state == State::Entering && record.phase > pace.goal;
     // CAPO is in charge until the fence, and may replace a port.
-    let is_outdated = record.phase == Phase::Observe
-        && record.halted.is_none()
-        && server.ids().is_some_and(|ids| ids != record.ids);
-    if record.phase > limit || is_abandoned || is_outdated {
+    let is_outdated =
+        record.phase == Phase::Observe && server.ids().is_some_and(|ids| ids != record.ids);
+    // Leaving a phase ends a halt, and only a person may do that.
+    if record.phase > limit || (record.halted.is_none() && (is_abandoned || is_outdated)) {
         return situation.record(&record.at(State::Leaving, record.phase));
     }
     if let Some(reason) = &record.halted {
@@ -156,6 +158,11 @@ impl<'a> Situation<'a> {
     fn mismatch(&self, record: &Record) -> Option<String> {
         if record.phase >= Phase::Fence && self.server.ids().as_ref() != Some(&record.ids) {
             return Some("the IDs in CAPO's status changed behind the fence".to_owned());
+        }
+        if record.phase >= Phase::Fence && self.server.cluster_name().is_none() {
+            return Some(format!(
+                "CAPO ignores the pause, since {CLUSTER_NAME} is gone"
+            ));
         }
         let is_complete = (record.state, record.phase) != (State::Entering, Phase::Adopt);
         record.adopted.iter().find_map(|(name, id)| {

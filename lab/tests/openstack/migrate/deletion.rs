@@ -1,0 +1,98 @@
+//! Deleting a Machine works in every phase.
+
+use super::*;
+
+#[test]
+fn a_machine_is_deleted_in_every_phase() {
+    let Some(site) = Site::new(Versions::NEWEST) else {
+        return;
+    };
+    let phases = ["observe", "fence", "adopt", "commit"];
+    let spec = json!({ "trunk": true, "rootVolume": { "sizeGiB": 8 } });
+    let nodes = site.add_nodes(phases.map(|phase| (phase, spec.clone())));
+    for (node, phase) in nodes.iter().zip(phases) {
+        site.annotate(node, "vipd.io/migration-limit", phase.into());
+    }
+    let mut controller = site.start(&format!("{ALL_THE_WAY} --max-concurrent 4"));
+    for (node, phase) in nodes.iter().zip(phases) {
+        site.await_stage(node, &format!("reached {phase}"));
+    }
+    let status = site.ask_json("status");
+    for server in items(&status["servers"]) {
+        assert_eq!(server["name"], site.unique(text(&server["phase"])));
+        assert_eq!(server["state"], "reached");
+    }
+    assert_eq!(items(&status["servers"]).len(), 4);
+    assert_eq!(site.effects(), [""; 0]);
+
+    // While the controller is down, only the server that is not fenced can go.
+    controller.kill();
+    nodes
+        .iter()
+        .for_each(|node| site.delete_machine(&node.name));
+    site.settle();
+    assert!(site.compute.server(&nodes[0].vm).is_null());
+    assert_eq!(site.compute.servers().len(), 3);
+
+    // It lets deletions through whatever its flags are, and with no answer from OpenStack.
+    site.proxy.intercept(|_| lab::cloud::Action::Fail(503));
+    let _controller = site.start("");
+    await_all_gone(&site);
+    let effects = site.effects();
+    for (node, who) in nodes.iter().zip(["capo", "capo", "capo", "orc"]) {
+        let place = |effect| effects.iter().position(|it| *it == effect);
+        let vm = place(format!("{who}: delete server {}", node.vm));
+        let port = place(format!("{who}: delete port {}", node.port));
+        assert!(vm.is_some() && vm < port, "{}: {effects:#?}", node.name);
+        let name = format!("{}-0", node.name);
+        for kind in ["ports", "trunks"] {
+            assert!(
+                site.list(Api::Neutron, &format!("{kind}?name={name}"))
+                    .is_empty()
+            );
+        }
+    }
+    assert_eq!(effects.len(), 12, "{effects:#?}");
+    let volumes = site.compute.volumes();
+    assert_eq!(volumes.len(), 4);
+    assert!(
+        volumes
+            .iter()
+            .all(|it| text(&it["name"]).starts_with("pvc-"))
+    );
+}
+
+/// The newest ORC makes a managed resource again when it finds it gone.
+#[test]
+fn a_vm_that_vanishes_is_not_made_again_and_its_machine_can_be_deleted() {
+    let Some(site) = Site::new(Versions::NEWEST) else {
+        return;
+    };
+    let [node] = site.add_nodes([("a", json!({}))]);
+    let _controller = site.start(ALL_THE_WAY);
+    site.await_stage(&node, "reached commit");
+    site.delete_server(&node.vm);
+    site.await_stage(&node, "halted");
+    site.orc_resync();
+    assert_eq!(site.effects(), [""; 0]);
+
+    site.delete_machine(&node.name);
+    await_all_gone(&site);
+    assert_eq!(site.effects(), [format!("capo: delete port {}", node.port)]);
+}
+
+#[track_caller]
+fn await_all_gone(site: &Site) {
+    let servers = || {
+        site.orc_pass();
+        site.capo_pass();
+        site.objects(SERVER)
+    };
+    eventually("the servers are gone", servers, Vec::is_empty);
+    assert_eq!(site.orc_objects("managed"), [""; 0]);
+    let mirrors = || {
+        site.orc_pass();
+        site.orc_objects("unmanaged")
+    };
+    eventually("the mirrors are gone", mirrors, Vec::is_empty);
+}

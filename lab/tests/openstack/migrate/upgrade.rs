@@ -1,0 +1,88 @@
+//! CAPO only, both, ORC, and back, with the program killed once after each write.
+
+use super::*;
+
+#[test]
+fn killed_after_each_write_it_goes_there_and_back_and_nothing_changes() {
+    let Some(site) = Site::new(Versions::NEWEST) else {
+        return;
+    };
+    let ports = json!([{ "fixedIPs": [{ "subnet": { "id": site.fact("SUBNET_ID") } }] }]);
+    let spec = json!({ "trunk": true, "rootVolume": { "sizeGiB": 8 }, "ports": ports });
+    let [node] = site.add_nodes([("a", spec)]);
+    let before = site.resources(&node);
+    assert!(before.to_string().contains(VIP));
+    assert_eq!(
+        items(&before["vm"]["os-extended-volumes:volumes_attached"]).len(),
+        2
+    );
+
+    let mut stages = vec![site.stage(&node)];
+    let mut crawl = |start: &dyn Fn() -> Process, goal: &str| {
+        for _ in 0..50 {
+            let count = site.gate.writes().len();
+            site.gate.allow_one_write();
+            let mut program = start();
+            let writes = || site.gate.writes().len();
+            eventually_eq("the number of writes", writes, count + 1);
+            program.kill();
+
+            // The others go on while it is down, and ORC looks at every object again.
+            site.capo_pass();
+            site.orc_resync();
+            let (stage, write) = (site.stage(&node), site.gate.writes().pop().unwrap());
+            assert_eq!(site.effects(), [""; 0], "after {write}");
+            if stages.last() != Some(&stage) {
+                assert_eq!(site.resources(&node), before, "in {stage}");
+                stages.push(stage.clone());
+            }
+            let is_paused = site.annotation(&node, PAUSED).is_string();
+            assert!(
+                is_paused || site.orc_objects("managed").is_empty(),
+                "after {write}"
+            );
+            if write.contains("/openstack.k-orc.cloud/") {
+                assert!(stage.contains("ing "), "{write} was not recorded: {stage}");
+            }
+            if stage == goal {
+                return;
+            }
+            // One pass lets go only of the objects that nothing refers to.
+            while stage.starts_with("leaving") && site.orc_pass() {}
+        }
+        panic!("too many writes: {:#?}", site.gate.writes());
+    };
+
+    crawl(&|| site.start(""), "reached observe");
+    let mirror = site.object("Server", &format!("{}-mirror", node.name));
+    assert_eq!(mirror["status"]["id"], node.vm);
+    assert!(site.annotation(&node, PAUSED).is_null());
+
+    crawl(&|| site.start(ALL_THE_WAY), "reached commit");
+    let managed = ["Port/a-port-0", "Server/a", "Trunk/a-trunk-0"];
+    assert_eq!(site.orc_objects("managed"), managed);
+    let port = site.object("Port", &format!("{}-port-0", node.name));
+    assert_eq!(port["status"]["id"], node.port);
+    assert_eq!(
+        port["spec"]["resource"]["allowedAddressPairs"][0]["ip"],
+        VIP
+    );
+    assert_eq!(port["spec"]["managedOptions"]["onDelete"], "delete");
+    assert_eq!(site.object("Server", &node.name)["status"]["id"], node.vm);
+
+    // The way back needs no answer from OpenStack.
+    site.proxy.clear();
+    let roll_back = || {
+        site.vacate_lease();
+        site.spawn("rollback")
+    };
+    crawl(&roll_back, "none");
+    assert_eq!(site.proxy.calls(), []);
+    site.assert_capo_alone(&node);
+    let expected = "none, entering observe, reached observe, entering fence, reached fence, \
+        entering adopt, reached adopt, entering commit, reached commit, leaving commit, \
+        reached adopt, leaving adopt, reached fence, leaving fence, reached observe, \
+        leaving observe, none";
+    assert_eq!(stages.join(", "), expected);
+    println!("killed {} times", site.gate.writes().len());
+}
