@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use futures_util::future::try_join_all;
 use kube::{
     Api, Client, ResourceExt,
     api::{
@@ -59,10 +60,11 @@ impl Cluster {
     pub(super) async fn installed(&self) -> Result<Installed, Error> {
         let kind = GroupVersionKind::gvk("apiextensions.k8s.io", "v1", "CustomResourceDefinition");
         let definitions = self.api(None, &ApiResource::from_gvk(&kind));
+        let names = Kind::ALL.map(|kind| format!("{}.{}", kind.resource().plural, orc::GROUP));
+        let found = try_join_all(names.iter().map(|name| definitions.get_opt(name))).await?;
         let mut installed = Installed::default();
-        for kind in Kind::ALL {
-            let name = format!("{}.{}", kind.resource().plural, orc::GROUP);
-            if let Some(definition) = definitions.get_opt(&name).await? {
+        for (kind, definition) in Kind::ALL.into_iter().zip(found) {
+            if let Some(definition) = definition {
                 installed.schemas.add(kind, &definition.data["spec"]);
             }
         }
@@ -80,8 +82,10 @@ impl Cluster {
     pub(super) async fn world(&self, installed: &Installed) -> Result<World, Error> {
         // Objects first: then one whose server is not listed has really outlived it.
         let mut objects = BTreeMap::<_, Vec<_>>::new();
-        for kind in installed.schemas.kinds() {
-            for object in self.list(&kind.resource()).await? {
+        let resources = Vec::from_iter(installed.schemas.kinds().map(Kind::resource));
+        let lists = try_join_all(resources.iter().map(|it| self.list(it))).await?;
+        for (kind, list) in installed.schemas.kinds().zip(lists) {
+            for object in list {
                 let namespace = objects.entry(object.namespace().unwrap_or_default());
                 namespace.or_default().push(Object { kind, object });
             }

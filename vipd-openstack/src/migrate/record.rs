@@ -153,13 +153,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_first_format_stays_readable() {
-        let text = r#"{"version":1,"phase":"adopt","state":"entering","ids":{"server":"s","ports":["p"]},
-            "manageServer":true,"adopted":{"Port/a-port-0":"p"},"before":{"the name of port p":"a-0"}}"#;
-        let record = Record::parse(text).unwrap();
-        assert!(record.holds_ports() && record.manage_server);
-        let written = serde_json::to_value(record).unwrap();
-        assert_eq!(written, serde_json::from_str::<Value>(text).unwrap());
+    fn every_word_of_format_1_stays_readable() {
+        let phases = ["observe", "fence", "adopt", "commit", "commit"];
+        let states = "entering reached leaving deleting-by-capo deleting-by-orc".split(' ');
+        for (phase, state) in phases.into_iter().zip(states) {
+            let record = Record::parse(&format!(
+                r#"{{"version":1,"phase":"{phase}","state":"{state}","halted":"why","ids":{{"server":"s","ports":[]}}}}"#
+            ));
+            let record = record.unwrap();
+            assert_eq!(record.phase.to_string(), phase);
+            assert_eq!(record.state.to_string(), state);
+            assert_eq!(record.halted.unwrap(), "why");
+        }
     }
 
     #[test]

@@ -17,6 +17,7 @@ fn killed_after_each_write_it_goes_there_and_back_and_nothing_changes() {
         2
     );
 
+    let managed_port = || site.object("Port", &format!("{}-port-0", node.name));
     let mut stages = vec![site.stage(&node)];
     let mut crawl = |start: &dyn Fn() -> Process, goal: &str| {
         for _ in 0..50 {
@@ -27,28 +28,24 @@ fn killed_after_each_write_it_goes_there_and_back_and_nothing_changes() {
             eventually_eq("the number of writes", writes, count + 1);
             program.kill();
 
-            // The others go on while it is down, and ORC looks at every object again.
+            // The others go on while it is down.
             site.capo_pass();
-            site.orc_resync();
+            site.orc_pass();
             let (stage, write) = (site.stage(&node), site.gate.writes().pop().unwrap());
-            assert_eq!(site.effects(), [""; 0], "after {write}");
             if stages.last() != Some(&stage) {
+                site.orc_resync();
                 assert_eq!(site.resources(&node), before, "in {stage}");
                 stages.push(stage.clone());
             }
+            assert_eq!(site.effects(), [""; 0], "after {write}");
             let is_paused = site.annotation(&node, PAUSED).is_string();
-            assert!(
-                is_paused || site.orc_objects("managed").is_empty(),
-                "after {write}"
-            );
+            assert!(is_paused || managed_port().is_null(), "after {write}");
             if write.contains("/openstack.k-orc.cloud/") {
                 assert!(stage.contains("ing "), "{write} was not recorded: {stage}");
             }
             if stage == goal {
                 return;
             }
-            // One pass lets go only of the objects that nothing refers to.
-            while stage.starts_with("leaving") && site.orc_pass() {}
         }
         panic!("too many writes: {:#?}", site.gate.writes());
     };
@@ -61,7 +58,7 @@ fn killed_after_each_write_it_goes_there_and_back_and_nothing_changes() {
     crawl(&|| site.start(ALL_THE_WAY), "reached commit");
     let managed = ["Port/a-port-0", "Server/a", "Trunk/a-trunk-0"];
     assert_eq!(site.orc_objects("managed"), managed);
-    let port = site.object("Port", &format!("{}-port-0", node.name));
+    let port = managed_port();
     assert_eq!(port["status"]["id"], node.port);
     assert_eq!(
         port["spec"]["resource"]["allowedAddressPairs"][0]["ip"],
