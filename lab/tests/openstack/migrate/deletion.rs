@@ -84,15 +84,11 @@ fn a_vm_that_vanishes_is_not_made_again_and_its_machine_can_be_deleted() {
 #[track_caller]
 fn await_all_gone(site: &Site) {
     let servers = || {
-        site.orc_pass();
         site.capo_pass();
         site.objects(SERVER)
     };
-    eventually("the servers are gone", servers, Vec::is_empty);
+    site.run_orc_until("the servers are gone", servers, Vec::is_empty);
     assert_eq!(site.orc_objects("managed"), [""; 0]);
-    let mirrors = || {
-        site.orc_pass();
-        site.orc_objects("unmanaged")
-    };
-    eventually("the mirrors are gone", mirrors, Vec::is_empty);
+    let mirrors = || site.orc_objects("unmanaged");
+    site.run_orc_until("the mirrors are gone", mirrors, Vec::is_empty);
 }

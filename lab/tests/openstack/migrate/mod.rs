@@ -6,13 +6,15 @@ mod stops;
 mod upgrade;
 mod versions;
 
+use std::fmt::Debug;
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use lab::cloud::standins::{StandIns, Versions};
 use lab::cloud::{Api, Cloud, Cluster, Gate};
-use lab::{Output, Process, eventually, eventually_eq};
+use lab::{Output, Process, eventually_eq, eventually_within};
 use serde_json::{Value, json};
 
 const SERVER: &str = "OpenStackServer";
@@ -20,6 +22,8 @@ const RECORD: &str = "vipd.io/migration";
 const PAUSED: &str = "cluster.x-k8s.io/paused";
 /// The service account, and its roles and its Lease.
 const ACCOUNT: &str = "vipd-migrate";
+/// One wait may span hundreds of calls.
+const PATIENCE: Duration = Duration::from_secs(300);
 const VIP: &str = "198.51.100.10";
 const ALL_THE_WAY: &str = "--phase commit --manage-servers --experimental";
 
@@ -151,11 +155,7 @@ impl Site {
     #[track_caller]
     fn roll_back(&self, flags: &str) {
         let mut rollback = self.spawn(&format!("rollback {flags}"));
-        let ended = || {
-            self.orc_pass();
-            rollback.exit_status()
-        };
-        let status = eventually("the rollback ends", ended, Option::is_some);
+        let status = self.run_orc_until("it ends", || rollback.exit_status(), Option::is_some);
         assert!(status.unwrap().success(), "{}", rollback.log());
     }
 
@@ -179,11 +179,22 @@ impl Site {
 
     #[track_caller]
     fn await_stage(&self, node: &Node, stage: &str) {
-        let look = || {
+        let what = format!("{} is at {stage:?}", node.name);
+        self.run_orc_until(&what, || self.stage(node), |it| it == stage);
+    }
+
+    #[track_caller]
+    fn run_orc_until<T: Debug>(
+        &self,
+        what: &str,
+        mut observe: impl FnMut() -> T,
+        accept: impl Fn(&T) -> bool,
+    ) -> T {
+        let after_a_pass = || {
             self.orc_pass();
-            self.stage(node)
+            observe()
         };
-        eventually_eq("the server's stage", look, stage);
+        eventually_within(PATIENCE, what, after_a_pass, accept)
     }
 
     /// All that OpenStack says of a node, but for what Neutron changes by itself.

@@ -42,12 +42,9 @@ fn it_halts_when_orc_has_another_id_or_changes_a_port() {
     let mut controller = site.start(&format!("--phase adopt --experimental {}", second.name));
     controller.await_log("halted: Port/");
     let stages = || [&first, &second].map(|node| site.stage(node));
-    lab::consistently(
-        "nothing moves",
-        std::time::Duration::from_secs(1),
-        stages,
-        |it| *it == ["halted", "reached observe"],
-    );
+    lab::consistently("nothing moves", Duration::from_secs(1), stages, |it| {
+        *it == ["halted", "reached observe"]
+    });
     controller.kill();
     site.vacate_lease();
     let back = format!(
