@@ -3,6 +3,6 @@
 mod announcing;
 mod credentials;
 mod harness;
-mod ports;
 mod migrate;
+mod ports;
 mod standins;

@@ -5,6 +5,7 @@ mod pace;
 mod stops;
 mod upgrade;
 mod versions;
+mod vips;
 
 use std::fmt::Debug;
 use std::ops::Deref;

@@ -16,13 +16,13 @@ const RBAC: &str = "apis/rbac.authorization.k8s.io/v1";
 const OWN_NAMESPACE: &str = "vipd-openstack";
 
 /// Runs the program for one cluster's Nodes, as a user who has the roles for ports and no other.
-struct Keeper<'a> {
+pub(crate) struct Keeper<'a> {
     cluster: &'a Cluster,
     bindings: Vec<String>,
 }
 
 impl<'a> Keeper<'a> {
-    fn new(cluster: &'a Cluster) -> Self {
+    pub(crate) fn new(cluster: &'a Cluster) -> Self {
         let account = fs::read_to_string(cluster.service_account()).unwrap();
         let (admin, _) = account.rsplit_once("as: ").unwrap();
         let kubeconfig = format!("{admin}as: {}\n", cluster.name);
@@ -73,13 +73,13 @@ impl<'a> Keeper<'a> {
         command
     }
 
-    fn start(&self, flags: &str) -> Announcer {
+    pub(crate) fn start(&self, flags: &str) -> Announcer {
         let mut command = self.command(&format!("{flags} --metrics-listen 127.0.0.1:0"));
         Announcer::of(self.cluster.host.spawn("ports", &mut command))
     }
 
     /// For `--dry-run` and `--remove-all`, which end by themselves. Returns what it wrote.
-    fn run(&self, flags: &str) -> String {
+    pub(crate) fn run(&self, flags: &str) -> String {
         let mut process = self.cluster.host.spawn("ports", &mut self.command(flags));
         assert!(process.await_exit().success(), "{}", process.log());
         process.log()
@@ -96,7 +96,7 @@ impl<'a> Keeper<'a> {
         self.cluster.get(Api::Neutron, &format!("ports/{id}"))["port"].take()
     }
 
-    fn pairs(&self, port: &str) -> BTreeSet<String> {
+    pub(crate) fn pairs(&self, port: &str) -> BTreeSet<String> {
         column(&self.port(port)["allowed_address_pairs"], "ip_address")
     }
 
@@ -137,7 +137,7 @@ fn await_metric(program: &Announcer, name: &str, value: u8) {
 }
 
 #[track_caller]
-fn await_ports(program: &Announcer, state: &str, count: u8) {
+pub(crate) fn await_ports(program: &Announcer, state: &str, count: u8) {
     await_metric(program, &format!("ports{{state={state:?}}}"), count);
 }
 
@@ -149,7 +149,7 @@ fn await_pass(program: &Announcer) {
     eventually("it has looked again", passes, |&count| count >= enough);
 }
 
-fn stop(mut program: Announcer) {
+pub(crate) fn stop(mut program: Announcer) {
     program.process.signal(Signal::TERM);
     assert!(program.process.await_exit().success());
 }
@@ -159,7 +159,7 @@ fn column(list: &Value, key: &str) -> BTreeSet<String> {
     items.map(|item| text(&item[key])).collect()
 }
 
-fn set(items: &[&str]) -> BTreeSet<String> {
+pub(crate) fn set(items: &[&str]) -> BTreeSet<String> {
     items.iter().map(|&item| item.to_owned()).collect()
 }
 
