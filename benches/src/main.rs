@@ -1,6 +1,7 @@
 //! vipd beside its peers, on the same work. `benches/run` installs, builds and runs it all.
 
 mod balance;
+mod chart;
 mod embedded;
 mod failover;
 mod octavia;
@@ -14,7 +15,7 @@ mod table;
 mod usage;
 mod versions;
 
-use std::{error::Error, path::PathBuf, process::ExitCode};
+use std::{error::Error, fs, path::PathBuf, process::ExitCode};
 
 use clap::{Parser, Subcommand, ValueEnum};
 
@@ -43,6 +44,9 @@ struct Options {
     /// The folder of captured BGP data
     #[arg(long, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/data/bgp"))]
     corpus: PathBuf,
+    /// Also draw the failover figures, as an SVG in this file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     #[command(subcommand)]
     part: Option<Part>,
 }
@@ -115,12 +119,12 @@ fn main() -> Result<ExitCode> {
     match &options.part {
         Some(Part::Serve { name }) => service::serve(name)?,
         Some(Part::LearnOnce { prefixes }) => embedded::learn_once(*prefixes)?,
-        None => return Ok(run(&options)),
+        None => return run(&options),
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn run(options: &Options) -> ExitCode {
+fn run(options: &Options) -> Result<ExitCode> {
     if cfg!(debug_assertions) {
         eprintln!("warning: this is not a release build, so its figures mean little");
     }
@@ -143,18 +147,20 @@ fn run(options: &Options) -> ExitCode {
             Benchmark::Learn => speakers::learn(report, scale.of(table::FULL)),
             Benchmark::Idle => speakers::idle(report),
             Benchmark::Probes => speakers::probes(report, scale.of(1000)),
-            Benchmark::Failover => failover::compare(report),
+            Benchmark::Failover => {
+                let before = report.rows().len();
+                failover::compare(report);
+                if let Some(path) = &options.chart {
+                    fs::write(path, chart::draw(&report.rows()[before..]))?;
+                }
+            }
             Benchmark::Balance => balance::compare(report),
             Benchmark::Octavia => octavia::measure(report, scale.of(200)),
             Benchmark::Soak => soak::measure(report, scale.of(600)),
         }
     }
     println!("\n{}", versions::describe());
-    if report.has_failures() {
-        ExitCode::FAILURE
-    } else {
-        ExitCode::SUCCESS
-    }
+    Ok(ExitCode::from(u8::from(report.has_failures())))
 }
 
 fn runtime() -> Result<tokio::runtime::Runtime> {

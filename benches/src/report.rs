@@ -15,6 +15,14 @@ pub(crate) const GIVEN_UP: f64 = f64::INFINITY;
 pub(crate) struct Report<'a> {
     options: &'a Options,
     has_failures: bool,
+    rows: Vec<Row>,
+}
+
+pub(crate) struct Row {
+    pub(crate) work: String,
+    pub(crate) contender: String,
+    /// The median, the least and the most.
+    pub(crate) figures: [f64; 3],
 }
 
 impl<'a> Report<'a> {
@@ -24,7 +32,12 @@ impl<'a> Report<'a> {
         Self {
             options,
             has_failures: false,
+            rows: Vec::new(),
         }
+    }
+
+    pub(crate) fn rows(&self) -> &[Row] {
+        &self.rows
     }
 
     pub(crate) fn has_failures(&self) -> bool {
@@ -72,6 +85,11 @@ impl<'a> Report<'a> {
                     "| {work}: {measure} | {contender} | {cells} | {} | {ratio} |",
                     runs.len()
                 );
+                self.rows.push(Row {
+                    work: format!("{work}: {measure}"),
+                    contender: contender.to_string(),
+                    figures: [median, least, most],
+                });
             }
         }
     }
@@ -105,7 +123,7 @@ pub(crate) fn quantile(figures: &[f64], rank: f64) -> f64 {
     sorted[place.floor() as usize].midpoint(sorted[place.ceil() as usize])
 }
 
-fn rounded(figure: f64) -> String {
+pub(crate) fn rounded(figure: f64) -> String {
     let decimals = match figure {
         GIVEN_UP => return "given up".into(),
         0.0 | 100.0.. => 0,

@@ -20,7 +20,7 @@ impl FromStr for Name {
     fn from_str(text: &str) -> Result<Self, String> {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.:/@".contains(c);
         if !(1..=128).contains(&text.len()) || !text.chars().all(is_allowed) {
-            let rule = "use 1 to 128 letters, digits and \"-_.:/@\"";
+            let rule = "use 1 to 128 ASCII letters, digits and \"-_.:/@\"";
             return Err(format!("{} is not a name: {rule}", quoted(text)));
         }
         Ok(Self(text.into()))

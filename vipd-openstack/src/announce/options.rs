@@ -64,7 +64,7 @@ pub(super) fn fits_an_owner(character: char) -> bool {
 fn owner(text: &str) -> Result<String, &'static str> {
     let fits = (1..=MAX_OWNER_CHARS).contains(&text.len()) && text.chars().all(fits_an_owner);
     fits.then(|| text.to_owned())
-        .ok_or("expected up to 128 letters, digits and -_.:/@")
+        .ok_or("expected up to 128 ASCII letters, digits and -_.:/@")
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
