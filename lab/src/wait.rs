@@ -1,9 +1,14 @@
 use std::fmt::Debug;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// How long anything may take. Only a failing test waits this long, so it suits a loaded machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// One amphora takes OpenStack hundreds of calls, which wait behind those of every other test.
+const CLOUD_PATIENCE: Duration = Duration::from_secs(240);
+static USES_CLOUD: AtomicBool = AtomicBool::new(false);
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 /// Most observations start a process, and many tests share the processor.
@@ -16,7 +21,16 @@ pub fn eventually<T: Debug>(
     observe: impl FnMut() -> T,
     accept: impl Fn(&T) -> bool,
 ) -> T {
-    eventually_within(PATIENCE, what, observe, accept)
+    let patience = match USES_CLOUD.load(Ordering::Relaxed) {
+        true => CLOUD_PATIENCE,
+        false => PATIENCE,
+    };
+    eventually_within(patience, what, observe, accept)
+}
+
+/// Makes every wait of this program longer.
+pub(crate) fn allow_for_the_cloud() {
+    USES_CLOUD.store(true, Ordering::Relaxed);
 }
 
 /// Like [`eventually`], for what may take longer than [`PATIENCE`].

@@ -65,6 +65,7 @@ impl Cloud {
 
     fn new(lock: fn(&File) -> std::io::Result<()>) -> Self {
         let folder = running_lab();
+        crate::wait::allow_for_the_cloud();
         let [queue, held] = ["queue.lock", "use.lock"]
             .map(|name| File::create(folder.join(name)).expect("open a lock"));
         // The queue keeps new shared users from starving an exclusive one.
