@@ -134,7 +134,7 @@ fn a_mistake_is_named_and_no_secret_is_shown() {
         (
             format!("username = lab\n{secret}"),
             2,
-            "needs a username and a password",
+            "password is missing",
         ),
         (
             format!("{login}\""),

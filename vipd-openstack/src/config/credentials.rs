@@ -79,9 +79,9 @@ pub(super) fn read(
     reader.enter("Global", None);
     let (file, cloud) = (reader.text("clouds-file"), reader.text("cloud"));
     if let Some((text, path)) = yaml {
-        reader.fallbacks = clouds_yaml::read(text, path, None)?;
+        reader.fallbacks = clouds_yaml::read(text, path, None, &mut reader.warnings)?;
     } else if reader.flag("use-clouds", false)? {
-        reader.fallbacks = clouds_yaml::load(file.map(PathBuf::from), cloud)?;
+        reader.fallbacks = clouds_yaml::load(file.map(PathBuf::from), cloud, &mut reader.warnings)?;
     } else if file.is_some() || cloud.is_some() {
         reader.warn("clouds-file and cloud have no effect without use-clouds = true".to_owned());
     }
@@ -136,10 +136,11 @@ fn read_identity(reader: &mut Reader<'_>) -> Result<(Identity, Option<Scope>), C
         id.map(Domain::Id).or(name.map(Domain::Name))
     };
     let shared = domain("domain-id", "domain-name");
-    let of_user = domain("user-domain-id", "user-domain-name").or(shared.clone());
-    let of_project = domain("tenant-domain-id", "tenant-domain-name")
-        .or(shared)
-        .or(of_user.clone());
+    let of_user = domain("user-domain-id", "user-domain-name");
+    let of_project = domain("tenant-domain-id", "tenant-domain-name");
+    let shared = shared.or_else(|| reader.text(clouds_yaml::DEFAULT_DOMAIN).map(Domain::Id));
+    let of_user = of_user.or(shared.clone());
+    let of_project = of_project.or(shared).or(of_user.clone());
     let of_user = of_user.or(of_project.clone());
     let mut named = |id, name, domain: Option<Domain>| {
         let (id, name) = (reader.text(id), reader.text(name));
@@ -179,8 +180,11 @@ fn read_identity(reader: &mut Reader<'_>) -> Result<(Identity, Option<Scope>), C
     match (trustee.or(user), password, token) {
         (Some(user), Some(password), _) => Ok((Identity::Password(user, password), scope)),
         (.., Some(token)) => Ok((Identity::Token(token), scope)),
-        _ => Err(reader.error(
-            "[Global] needs a username and a password, an application credential, or a token",
-        )),
+        _ if id.or(name).is_some() => {
+            Err(reader.error("the application credential's secret is missing"))
+        }
+        (Some(_), None, None) => Err(reader.error("the user's password is missing")),
+        _ => Err(reader
+            .error("it needs a username and a password, an application credential, or a token")),
     }
 }

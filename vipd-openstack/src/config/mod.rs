@@ -126,6 +126,64 @@ mod tests {
         assert!(config.load_balancer.enabled && config.warnings.is_empty());
     }
 
+    fn cloud(lines: &str) -> Result<CloudConfig, ConfigError> {
+        let yaml = format!("clouds:\n  one:\n    auth:\n      auth_url: http://k\n{lines}");
+        CloudConfig::parse(&yaml, Path::new("c.yaml"))
+    }
+
+    #[test]
+    fn default_domain_counts_only_where_no_other_is_named() {
+        let user = "      username: me\n      password: x\n      default_domain: d\n";
+        for (more, domain) in [
+            ("", Domain::Id("d".into())),
+            ("      domain_name: Corp", Domain::Name("Corp".into())),
+            ("      user_domain_name: Corp", Domain::Name("Corp".into())),
+        ] {
+            let identity = cloud(&format!("{user}{more}"))
+                .unwrap()
+                .credentials
+                .identity;
+            assert!(matches!(identity, Identity::Password(Named::Name(_, it), _) if it == domain));
+        }
+    }
+
+    #[test]
+    fn what_a_cloud_asks_for_works_or_is_named() {
+        let lines = "      token: t\n      user_domian_name: Corp\n      scope: {a: b}\n      rest:\n    \
+                     auth_type: v3oidcpassword\n    insecure: true\n    cacert: ~/ca.pem";
+        let CloudConfig {
+            credentials,
+            warnings,
+            ..
+        } = cloud(lines).unwrap();
+        assert!(credentials.tls_insecure);
+        assert_eq!(
+            credentials.ca_file,
+            std::env::home_dir().map(|home| home.join("ca.pem"))
+        );
+        assert_eq!(warnings.len(), 3, "{warnings:?}");
+        for (warning, word) in warnings
+            .iter()
+            .zip(["user_domian_name", "scope", "v3oidcpassword"])
+        {
+            assert!(warning.contains(word), "{warning}");
+        }
+        let usual = cloud("      token: t\n    auth_type: v3applicationcredential");
+        assert!(usual.unwrap().warnings.is_empty());
+    }
+
+    #[test]
+    fn the_missing_half_of_a_credential_is_named() {
+        for (key, complaint) in [
+            ("username", "password is missing"),
+            ("application_credential_id", "secret is missing"),
+            ("password", "needs a username"),
+        ] {
+            let error = cloud(&format!("      {key}: x")).unwrap_err().to_string();
+            assert!(error.contains(complaint), "{error}");
+        }
+    }
+
     #[test]
     fn a_key_that_has_no_effect_is_named() {
         let text = "[Global]\nauth-url=http://k\ntoken=a#b\n[LoadBalancer]\nsubnetid=x\nuse-octavia=true\n[BlockStorage]\nx=1";

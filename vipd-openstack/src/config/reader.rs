@@ -25,7 +25,7 @@ pub(super) struct Reader<'a> {
     pub(super) fallbacks: Vec<(&'static str, String, String)>,
     known_keys: Vec<&'static str>,
     settings: Vec<Setting>,
-    warnings: Vec<String>,
+    pub(super) warnings: Vec<String>,
 }
 
 impl<'a> Reader<'a> {
