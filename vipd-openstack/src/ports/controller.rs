@@ -8,7 +8,7 @@ use std::{
 use ipnet::IpNet;
 use kube::Api;
 use serde_json::json;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::{
     Error, Setup,
@@ -29,9 +29,7 @@ const MAX_WRITES: usize = 5;
 /// How old the knowledge of a port's owner may be at a write. A migration waits far longer than
 /// this between its hold and its copy of the pairs.
 const OWNERS_LIFETIME: Duration = Duration::from_secs(1);
-/// A management cluster that hangs holds up a repair only this long.
-const OWNERS_TIMEOUT: Duration = Duration::from_secs(10);
-/// Before a write that was refused is tried again, as long as it stays the same.
+/// Before a write that was refused is tried again, unless it changes or is a repair.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(60);
 
 pub(super) struct Controller<'a> {
@@ -178,7 +176,7 @@ impl<'a> Controller<'a> {
                 ledger.set(id, name, claims).await?;
                 return Ok(Some(state));
             }
-            (Step::Write(write), Some(refusal)) if write == refusal.write => {
+            (Step::Write(write), Some(refusal)) if write == refusal.write && !write.is_repair => {
                 return Err(Error::Other(refusal.error.clone()));
             }
             _ => {}
@@ -320,10 +318,9 @@ impl<'a> Controller<'a> {
 
     async fn read_owners(&mut self) {
         let start = Instant::now();
-        let error = match timeout(OWNERS_TIMEOUT, self.setup.management.owners()).await {
-            Ok(Ok(owners)) => return self.owners = Some((owners, start)),
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => "no answer in time".to_owned(),
+        let error = match self.setup.management.owners().await {
+            Ok(owners) => return self.owners = Some((owners, start)),
+            Err(error) => error,
         };
         self.owners = None;
         let problem = format!("cannot tell who owns the ports, so only repairs are made: {error}");

@@ -1,12 +1,16 @@
 //! What CAPO's and ORC's objects say about who decides on each port.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams},
 };
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::{
     Error,
@@ -19,6 +23,8 @@ use crate::{
 
 const SERVERS: (&str, &str) = ("infrastructure.cluster.x-k8s.io", "OpenStackServer");
 const PORTS: (&str, &str) = ("openstack.k-orc.cloud", "Port");
+/// For each call, so that a management cluster that hangs does not stop the repairs.
+const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 /// The cluster that has those objects.
 pub(super) struct Management {
@@ -59,14 +65,14 @@ impl Management {
             "spec": { "resource": { "allowedAddressPairs": pairs } },
         }));
         let api = self.api(metadata.namespace.as_deref(), PORTS);
-        (api.patch(&port.object.name_any(), &PatchParams::default(), &patch)).await?;
+        in_time(api.patch(&port.object.name_any(), &PatchParams::default(), &patch)).await??;
         Ok(())
     }
 
     /// A kind that is not installed has no objects.
     async fn list(&self, kind: (&str, &str)) -> Result<Vec<DynamicObject>, Error> {
         let api = self.api(self.namespace.as_deref(), kind);
-        match api.list(&ListParams::default()).await {
+        match in_time(api.list(&ListParams::default())).await? {
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
             listed => Ok(listed?.items),
         }
@@ -121,6 +127,13 @@ impl ManagedPort {
         let namespace = self.object.namespace().unwrap_or_default();
         format!("the ORC Port {namespace}/{}", self.object.name_any())
     }
+}
+
+async fn in_time<T>(call: impl Future<Output = T>) -> Result<T, Error> {
+    (timeout(TIME_LIMIT, call).await).map_err(|_| Error::Kubernetes {
+        status: None,
+        message: "the management cluster does not answer".to_owned(),
+    })
 }
 
 /// Both APIs take the port's own MAC address for one that is left out, and refuse a null.

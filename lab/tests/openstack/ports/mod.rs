@@ -9,7 +9,7 @@ use std::fs;
 use std::process::Command;
 
 use lab::cloud::{Announcer, Api, Cluster};
-use lab::{Signal, eventually, eventually_eq};
+use lab::{Process, Signal, eventually, eventually_eq};
 use serde_json::{Value, json};
 
 const RBAC: &str = "apis/rbac.authorization.k8s.io/v1";
@@ -149,9 +149,9 @@ fn await_pass(program: &Announcer) {
     eventually("it has looked again", passes, |&count| count >= enough);
 }
 
-pub(crate) fn stop(mut program: Announcer) {
-    program.process.signal(Signal::TERM);
-    assert!(program.process.await_exit().success());
+fn stop(mut process: Process) {
+    process.signal(Signal::TERM);
+    assert!(process.await_exit().success());
 }
 
 fn column(list: &Value, key: &str) -> BTreeSet<String> {

@@ -89,7 +89,7 @@ fn vips_follow_the_selector_and_only_what_vipd_added_is_removed() {
     await_pass(&leader);
     assert_eq!(cluster.proxy.writes().len(), 2);
     assert_eq!(standby.metric("port_passes_total"), Some(0.0));
-    stop(leader);
+    stop(leader.process);
 
     let unlabel = json!({ "metadata": { "labels": { "lab": null } } });
     let on_node = |method, machine: &Machine<'_>| format!("{method} api/v1/nodes/{}", machine.node);
@@ -97,14 +97,14 @@ fn vips_follow_the_selector_and_only_what_vipd_added_is_removed() {
     keeper.await_pairs(&b.port, &[VIP]);
     cluster.call(Api::Kubernetes, &on_node("DELETE", &b), Value::Null);
     await_pass(&standby);
-    stop(standby);
+    stop(standby.process);
 
     let mistyped = keeper.start(&format!("{flags} --selector lba={}", cluster.name));
     mistyped
         .process
         .await_log("no Node with a port is selected");
     await_metric(&mistyped, "port_problems", 1);
-    stop(mistyped);
+    stop(mistyped.process);
     assert_eq!(keeper.pairs(&a.port), set(&[VIP, VIP6]));
 
     keeper.run("--remove-all");
@@ -153,7 +153,7 @@ fn a_concurrent_writer_a_crash_and_a_full_port_lose_nothing() {
     let program = keeper.start("--vip 198.51.100.16/30");
     keeper.await_pairs(&a.port, &[THEIRS, VIP, "198.51.100.16/30"]);
     await_ports(&program, "ready", 1);
-    stop(program);
+    stop(program.process);
 
     // Neutron takes ten pairs. What does not fit is not asked for again and again, and does not
     // stand in the way of a repair.

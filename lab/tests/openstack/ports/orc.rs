@@ -1,7 +1,8 @@
-//! A port that passes from CAPO to ORC. The CRDs are real, and the controllers are stand-ins.
+//! A port that `migrate` moves from CAPO to ORC. The CRDs are real, and the controllers are stand-ins.
 
 use lab::cloud::standins::{StandIns, Versions};
 use lab::cloud::{Cloud, Cluster};
+use lab::{Process, eventually};
 use serde_json::{Value, json};
 
 use super::{Keeper, await_metric, await_pass, await_ports, column, set, stop, text};
@@ -23,27 +24,40 @@ fn vips_are_written_where_the_ports_owner_keeps_them() {
     let status = site.object("OpenStackServer", &name)["status"].take();
     let port = &text(&status["resources"]["ports"][0]["id"]);
     let node = site.add_node("a", &text(&status["instanceID"]), &[]);
-    let mirror = |id| json!({ "managementPolicy": "unmanaged", "import": { "id": id } });
-    site.add_orc("Network", "nodes", mirror(site.fact("NETWORK_ID")));
-    site.add_orc("Port", "mirror", mirror(port.clone()));
-    site.settle();
+    let annotations = || site.object("OpenStackServer", &name)["metadata"]["annotations"].take();
+    let migrate_to = |phase: &str| {
+        let _controllers = site.run_controllers();
+        let migration = migrate(&site, &format!("--phase {phase} --settle-time 10ms"));
+        let record = || {
+            annotations()["vipd.io/migration"]
+                .as_str()
+                .and_then(|it| it.parse().ok())
+        };
+        eventually(
+            &format!("it is in {phase}"),
+            record,
+            |record: &Option<Value>| matches!(record, Some(it) if it["phase"] == phase && it["state"] == "reached"),
+        );
+        stop(migration);
+    };
 
+    // ORC only mirrors the port.
+    migrate_to("fence");
     let program = keeper.start(&format!("--vip {OLD}"));
     await_ports(&program, "ready", 1);
     assert_eq!(keeper.pairs(port), set(&[OLD]));
-    stop(program);
+    stop(program.process);
 
     // Where it may not look for the owner, and during an adoption, it only repairs.
     let flags = format!("--vip {OLD},{NEW}");
     let program = keeper.start(&format!("{flags} --management-namespace default"));
     await_ports(&program, "held", 1);
     program.process.await_log("cannot tell who owns the ports");
-    stop(program);
-    let hold = |value: Value| {
-        let patch = json!({ "metadata": { "annotations": { "vipd.io/ports-held": value } } });
-        site.patch("OpenStackServer", &name, patch);
-    };
-    hold("vipd.io/migration".into());
+    stop(program.process);
+    let migration = migrate(&site, "--phase adopt --settle-time 1h");
+    let hold = || annotations()["vipd.io/ports-held"].take();
+    eventually("the ports are held", hold, Value::is_string);
+    stop(migration);
     let program = keeper.start(&flags);
     await_ports(&program, "held", 1);
     site.overwrite_pairs(port, &[TEMPLATES]);
@@ -55,18 +69,16 @@ fn vips_are_written_where_the_ports_owner_keeps_them() {
     await_pass(&program);
     assert_eq!(keeper.pairs(port), set(&[TEMPLATES, OLD]));
 
-    let pairs =
-        json!([{ "ip": TEMPLATES }, { "ip": OLD, "mac": keeper.port(port)["mac_address"] }]);
-    let resource =
-        json!({ "name": format!("{name}-0"), "networkRef": "nodes", "allowedAddressPairs": pairs });
-    site.add_orc("Port", "port", json!({ "resource": resource }));
-    site.settle();
+    stop(program.process);
+
+    // The spec gets what the migration copies, what someone adds in Neutron, and the new VIP.
+    migrate_to("adopt");
     site.overwrite_pairs(port, &[TEMPLATES, OLD, STRAY]);
     site.proxy.clear();
-    hold(Value::Null);
+    let program = keeper.start(&flags);
     await_ports(&program, "waiting", 1);
     let specified = || {
-        let spec = site.object("Port", "port")["spec"].take();
+        let spec = site.object("Port", &format!("{name}-port-0"))["spec"].take();
         column(&spec["resource"]["allowedAddressPairs"], "ip")
     };
     let all = set(&[TEMPLATES, STRAY, OLD, NEW]);
@@ -78,14 +90,31 @@ fn vips_are_written_where_the_ports_owner_keeps_them() {
 
     // ORC has no reason to look again, so it would not undo what CAPO does now.
     site.overwrite_pairs(port, &[TEMPLATES, STRAY]);
-    await_metric(&program, "port_repairs_total", 2);
+    await_metric(&program, "port_repairs_total", 1);
     site.orc_resync();
     assert_eq!(keeper.pairs(port), all);
-    stop(program);
+    stop(program.process);
 
     let controllers = site.run_controllers();
     keeper.run("--remove-all");
     drop(controllers);
     assert_eq!(specified(), set(&[TEMPLATES, STRAY]));
     assert_eq!(keeper.pairs(port), set(&[TEMPLATES, STRAY]));
+}
+
+fn migrate(site: &StandIns, flags: &str) -> Process {
+    let mut command = site.program();
+    command.args([
+        "migrate",
+        "run",
+        "--experimental",
+        "--poll-interval",
+        "200ms",
+    ]);
+    command.args(["--namespace", &site.name, "--lease-namespace", &site.name]);
+    command.arg("--kubeconfig").arg(site.kubeconfig());
+    command
+        .arg("--cloud-config")
+        .arg(site.host.path("cloud.conf"));
+    site.host.spawn("migrate", command.args(flags.split(' ')))
 }

@@ -1,6 +1,7 @@
 //! Real packets between two servers on OVN: a router, and a node that has the VIP.
 
 use std::net::SocketAddr;
+use std::thread;
 
 use lab::cloud::{Api, Cloud, Cluster, Server};
 use lab::{Responder, Transport, eventually, eventually_ok, ip};
@@ -82,7 +83,12 @@ fn neutron_drops_a_vip_bgp_bfd_and_hand_off_until_they_are_let_through() {
         ))
     };
     eventually_ok("the node answers", || ask((Transport::Tcp, own, SERVICE)));
-    paths.into_iter().for_each(await_drop);
+    // Side by side, since a drop shows only as a timeout.
+    thread::scope(|scope| {
+        for path in paths {
+            scope.spawn(move || await_drop(path));
+        }
+    });
 
     let flags = format!("--vip {VIP} --security-group {id} --open-bgp {from}");
     let program = keeper.start(&format!("{flags} --open-bfd {from} --open-handoff"));
@@ -98,7 +104,7 @@ fn neutron_drops_a_vip_bgp_bfd_and_hand_off_until_they_are_let_through() {
     neutron(&format!("PUT ports/{}", node.port_id), leave);
     keeper.await_event(&name, "VipsProblem", "lacks the security group");
     join(&node);
-    stop(program);
+    stop(program.process);
 
     eventually_ok("the VIP is answered again", || ask(paths[0]));
     keeper.run("--remove-all");
