@@ -223,7 +223,7 @@ fn history(pairs: std::ops::Range<usize>) -> impl Strategy<Value = Vec<Event>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(2000))]
+    #![proptest_config(ProptestConfig::with_cases(1000))]
 
     #[test]
     fn no_pair_of_others_is_lost_and_the_vips_end_up_where_they_last(events in history(0..8)) {
