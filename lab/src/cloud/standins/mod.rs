@@ -134,6 +134,19 @@ impl StandIns {
         self.delete(capo::KIND, name);
     }
 
+    /// Makes a port on `NETWORK_ID`, unknown to both controllers, and returns its ID. With a
+    /// server it is attached to that.
+    #[track_caller]
+    pub fn add_port(&self, name: &str, server: Option<&str>) -> String {
+        let fields = json!({ "name": self.unique(name), "network_id": self.fact("NETWORK_ID") });
+        let port = self.site.make("test", "port", fields).expect("make a port");
+        let id = text(&port["id"]);
+        if let Some(server) = server {
+            self.site.attach_port(server, id).expect("attach a port");
+        }
+        id.to_owned()
+    }
+
     /// Deletes a server in Nova, unknown to both controllers.
     #[track_caller]
     pub fn delete_server(&self, id: &str) {

@@ -64,13 +64,25 @@ fn a_machine_is_deleted_in_every_phase() {
 
 /// The newest ORC makes a managed resource again when it finds it gone.
 #[test]
-fn a_vm_that_vanishes_is_not_made_again_and_its_machine_can_be_deleted() {
+fn orc_keeps_what_others_attached_and_does_not_make_a_vanished_vm_again() {
     let Some(site) = Site::new(Versions::NEWEST) else {
         return;
     };
-    let [node] = site.add_nodes([("a", json!({}))]);
+    let [node] = site.add_nodes([("a", json!({ "trunk": true }))]);
+    // ORC would take these two away, since CAPO's spec knows of neither.
+    site.add_port("extra", Some(&node.vm));
+    let subport = site.add_port("vlan", None);
+    let trunk = site.list(Api::Neutron, &format!("trunks?port_id={}", node.port))[0]["id"].take();
+    let trunk = text(&trunk);
+    let vlan = json!({ "port_id": subport, "segmentation_type": "vlan", "segmentation_id": 7 });
+    let line = format!("PUT trunks/{trunk}/add_subports");
+    site.call(Api::Neutron, &line, json!({ "sub_ports": [vlan] }));
+    site.clear_effects();
+
     let _controller = site.start(ALL_THE_WAY);
     site.await_stage(&node, "reached commit");
+    site.orc_resync();
+    assert_eq!(site.compute.interfaces(&node.vm).len(), 2);
     site.delete_server(&node.vm);
     site.await_stage(&node, "halted");
     site.orc_resync();
@@ -78,7 +90,9 @@ fn a_vm_that_vanishes_is_not_made_again_and_its_machine_can_be_deleted() {
 
     site.delete_machine(&node.name);
     await_all_gone(&site);
-    assert_eq!(site.effects(), [format!("capo: delete port {}", node.port)]);
+    let deleted = [("trunk", trunk), ("port", &subport), ("port", &node.port)];
+    let deleted = deleted.map(|(noun, id)| format!("capo: delete {noun} {id}"));
+    assert_eq!(site.effects(), deleted);
 }
 
 #[track_caller]

@@ -64,6 +64,8 @@ fn assess_plan_and_migrate(versions: Versions) {
     for words in [plan, &format!("{plan} CLOUD")] {
         assert_accepted(&site, &site.ask_json(words), versions.orc);
     }
+    let yaml = site.ask("plan").into_result().unwrap();
+    assert!(yaml.contains("onDelete: detach"), "{yaml}");
     assert_eq!(site.gate.writes(), [""; 0]);
     let planned = site.ask_json(&format!("{plan} CLOUD {}", node.name));
 
