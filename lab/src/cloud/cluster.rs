@@ -162,7 +162,7 @@ impl Cluster {
     /// Waits until a Service's status has an IP address, and returns it.
     #[track_caller]
     pub fn await_address(&self, name: &str) -> String {
-        let address = || self.service(name)["status"]["loadBalancer"]["ingress"][0]["ip"].take();
+        let address = || self.service(name)["status"]["loadBalancer"]["ingress"][0]["ip"].clone();
         let address = eventually("the Service has an address", address, Value::is_string);
         address.as_str().unwrap().to_owned()
     }

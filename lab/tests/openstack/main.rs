@@ -5,4 +5,5 @@ mod credentials;
 mod harness;
 mod migrate;
 mod ports;
+mod services;
 mod standins;

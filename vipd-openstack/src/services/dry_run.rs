@@ -12,6 +12,7 @@ use super::{
     plan::Plan,
     publish,
     reconcile::{Look, Reconciler, label},
+    world::World,
 };
 use crate::cli::printable;
 
@@ -27,7 +28,10 @@ pub(super) async fn print(reconciler: &Reconciler, client: Client) -> Result<(),
         let lines = match reconciler.options.duty(&service) {
             None => continue,
             Some(Duty::HandOver) => vec!["would remove its finalizer".to_owned()],
-            Some(duty) => match reconciler.look(&service, &identity, duty).await {
+            Some(duty) => match reconciler
+                .look(&service, &identity, duty, World::default())
+                .await
+            {
                 Ok(look) => describe(reconciler, &service, look),
                 Err(Error::Refused(refusal)) => vec![format!("would be refused: {refusal}")],
                 Err(error) => return Err(error),

@@ -2,6 +2,8 @@
 //!
 //! These are stored formats. All but the cluster's tag are cloud-provider-openstack's.
 
+use std::net::IpAddr;
+
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
@@ -9,7 +11,7 @@ use super::site::Site;
 
 pub const ID_ANNOTATION: &str = "loadbalancer.openstack.org/load-balancer-id";
 pub(super) const ADDRESS_ANNOTATION: &str = "loadbalancer.openstack.org/load-balancer-address";
-pub(super) const KEEP_ANNOTATION: &str = "loadbalancer.openstack.org/keep-floatingip";
+const KEEP_ANNOTATION: &str = "loadbalancer.openstack.org/keep-floatingip";
 pub(super) const INHERITED_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 pub(super) const NAME_PREFIX: &str = "kube_service_";
 pub(super) const CLUSTER_TAG_PREFIX: &str = "vipd_cluster_";
@@ -36,6 +38,8 @@ pub(super) struct Identity {
     pub(super) annotated_id: Option<String>,
     /// It has an address in its status, which a copied manifest does not bring along.
     pub(super) was_served: bool,
+    /// That address, or the one behind the hostname there.
+    pub(super) address: Option<IpAddr>,
     pub(super) keeps_floating_ip: bool,
 }
 
@@ -46,7 +50,8 @@ impl Identity {
         let origin = format!("{namespace}/{name} from cluster {cluster}");
         let annotation = |key| service.annotations().get(key).map(|value| value.trim());
         let status = service.status.as_ref();
-        let ingress = status.and_then(|status| status.load_balancer.as_ref()?.ingress.as_ref());
+        let ingress =
+            status.and_then(|status| status.load_balancer.as_ref()?.ingress.as_ref()?.first());
         Self {
             name: cut(format!("{NAME_PREFIX}{cluster}_{namespace}_{name}")),
             legacy_name: cut_to(format!("a{}", uid.replace('-', "")), 32),
@@ -57,8 +62,16 @@ impl Identity {
             description: cut(format!("Kubernetes external service {origin}")),
             floating_description: cut(format!("{FLOATING_PREFIX} {origin}")),
             group_name: cut(format!("lb-sg-{uid}-{namespace}-{name}")),
-            annotated_id: (annotation(ID_ANNOTATION).filter(|id| !id.is_empty())).map(Into::into),
-            was_served: ingress.is_some_and(|ingress| !ingress.is_empty()),
+            annotated_id: (annotation(ID_ANNOTATION).filter(|id| !id.is_empty()))
+                .map(str::to_ascii_lowercase),
+            was_served: ingress.is_some(),
+            address: ingress.and_then(|it| {
+                it.ip
+                    .as_deref()
+                    .or(annotation(ADDRESS_ANNOTATION))?
+                    .parse()
+                    .ok()
+            }),
             // A wrong guess would give up an address for good, so only a clear no counts as one.
             keeps_floating_ip: annotation(KEEP_ANNOTATION)
                 .is_some_and(|value| !value.eq_ignore_ascii_case("false")),

@@ -15,6 +15,8 @@ mod controller;
 mod desired;
 mod dry_run;
 mod execute;
+#[cfg(test)]
+mod fixtures;
 mod identity;
 mod memory;
 mod nodes;

@@ -88,3 +88,60 @@ impl Node {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn nodes_are_members_by_the_other_controllers_rules() {
+        let node = |number: u8, mut metadata: Value, spec: Value| -> v1::Node {
+            metadata["name"] = json!(format!("n{number}"));
+            let addresses = json!([
+                { "type": "ExternalIP", "address": format!("2001:db8::{number}") },
+                { "type": "ExternalIP", "address": "203.0.113.1" },
+                { "type": "InternalIP", "address": format!("192.0.2.{number}") },
+            ]);
+            serde_json::from_value(
+                json!({ "metadata": metadata, "spec": spec, "status": { "addresses": addresses } }),
+            )
+            .unwrap()
+        };
+        let nodes = eligible(&[
+            node(
+                5,
+                json!({ "labels": { EXCLUDE_LABEL: "false" } }),
+                json!({ "unschedulable": true }),
+            ),
+            node(4, json!({ "labels": { EXCLUDE_LABEL: "" } }), json!({})),
+            node(
+                3,
+                json!({ "deletionTimestamp": "2026-01-01T00:00:00Z" }),
+                json!({}),
+            ),
+            node(
+                2,
+                json!({}),
+                json!({ "taints": [{ "key": AUTOSCALER_TAINT, "effect": "NoSchedule" }] }),
+            ),
+            node(
+                1,
+                json!({ "labels": { "role": "edge", "ssd": "yes" } }),
+                json!({ "providerID": "openstack://One/id" }),
+            ),
+        ]);
+        assert_eq!(nodes[0].server_id.as_deref(), Some("id"));
+        let addresses = |selector, ipv6| {
+            Vec::from_iter(
+                backends(&nodes, selector, ipv6)
+                    .iter()
+                    .map(|it| it.address.to_string()),
+            )
+        };
+        assert_eq!(addresses(None, false), ["192.0.2.1", "192.0.2.5"]);
+        assert_eq!(addresses(Some("role=edge, ssd"), true), ["2001:db8::1"]);
+        assert_eq!(addresses(Some("role=core"), false), [""; 0]);
+    }
+}

@@ -4,12 +4,12 @@ use super::{
     desired::Desired,
     identity::Identity,
     nodes::Backend,
+    plan::ownership,
     site::Site,
     world::{World, is_busy},
 };
 use crate::cloud::{
     Cloud, Error, Resource,
-    neutron::Port,
     octavia::{LoadBalancer, Provisioning},
 };
 
@@ -20,28 +20,37 @@ const FILTERS_IN_A_CALL: usize = 50;
 pub(super) async fn balancers(cloud: &Cloud, identity: &Identity) -> Result<World, Error> {
     let project = ("project_id", identity.project_id.as_str());
     let mut found: Vec<LoadBalancer> = list(cloud, &[project, ("tags", &identity.name)]).await?;
-    let mut lacks_annotated = true;
-    if let Some(id) = &identity.annotated_id {
-        if found.iter().all(|it| it.id != *id) {
-            found.extend(list(cloud, &[("id", id)]).await?);
-        }
-        lacks_annotated = found.iter().all(|it| it.id != *id);
+    if let Some(id) = &identity.annotated_id
+        && found.iter().all(|it| it.id != *id)
+    {
+        found.extend(list(cloud, &[("id", id)]).await?);
     }
-    for name in [&identity.name, &identity.legacy_name] {
-        if lacks_annotated && found.iter().all(|it| it.name != identity.name) {
-            found.extend(list(cloud, &[project, ("name", name)]).await?);
+    let is_annotated = |it: &LoadBalancer| identity.annotated_id.as_ref() == Some(&it.id);
+    let is_marked =
+        |it: &LoadBalancer| it.name == identity.name && it.tags.contains(&identity.cluster_tag);
+    if !found.iter().any(|it| is_annotated(it) || is_marked(it)) {
+        for name in [&identity.name, &identity.legacy_name] {
+            let named = list(cloud, &[project, ("name", name)]).await?;
+            merge(&mut found, named, |it| &it.id);
         }
     }
     found.retain(|it| it.provisioning_status != Provisioning::Deleted);
     let mut world = World::default();
-    for balancer in found.iter().filter(|it| !is_busy(it)) {
-        parts(cloud, balancer, &mut world).await?;
+    for balancer in &found {
+        if !is_busy(balancer) {
+            parts(cloud, balancer, &mut world).await?;
+        }
+        if let Some(port) = &balancer.vip_port_id {
+            world
+                .floating_ips
+                .extend(list(cloud, &[("port_id", port)]).await?);
+        }
     }
     world.balancers = found;
     Ok(world)
 }
 
-/// What else it takes to bring about `desired`.
+/// What else it takes to bring about `desired`. Networks that `world` has already are not read again.
 pub(super) async fn surroundings(
     cloud: &Cloud,
     site: &Site,
@@ -49,8 +58,10 @@ pub(super) async fn surroundings(
     desired: &Desired,
     world: &mut World,
 ) -> Result<(), Error> {
-    let is_placed = |it| desired.internal || world.floating_ip_of(it).is_some();
-    let is_placed = matches!(&world.balancers[..], [only] if is_placed(only));
+    let existing = ownership::find(identity, world).ok().flatten();
+    let is_new = existing.is_none();
+    let is_placed =
+        existing.is_some_and(|it| desired.internal || world.floating_ip_of(it.balancer).is_some());
     let manages_groups = site.config.manage_security_groups;
     if !is_placed || desired.internal {
         described_floating_ips(cloud, identity, world).await?;
@@ -58,13 +69,13 @@ pub(super) async fn surroundings(
     if let Some(address) = desired.address.filter(|_| !desired.internal) {
         let address = address.to_string();
         let found = list(cloud, &[("floating_ip_address", &address)]).await?;
-        world.floating_ips.extend(found);
+        merge(&mut world.floating_ips, found, |ip| &ip.id);
     }
-    if !is_placed || manages_groups || desired.address.is_some() {
+    if world.subnets.is_empty() && (!is_placed || manages_groups || desired.address.is_some()) {
         networks(cloud, world).await?;
     }
     let wanted = &desired.placement;
-    if manages_groups || (!is_placed && wanted.subnet_id.is_none() && wanted.network_id.is_none()) {
+    if manages_groups || (is_new && wanted.subnet_id.is_none() && wanted.network_id.is_none()) {
         node_ports(cloud, &desired.backends, world).await?;
     }
     if manages_groups {
@@ -123,7 +134,7 @@ pub(super) async fn node_ports(
     for (key, values) in [("device_id", by_server), ("fixed_ips", by_address)] {
         for values in values.chunks(FILTERS_IN_A_CALL) {
             let filters: Vec<_> = values.iter().map(|value| (key, value.as_str())).collect();
-            add_ports(world, list(cloud, &filters).await?);
+            merge(&mut world.ports, list(cloud, &filters).await?, |it| &it.id);
         }
     }
     Ok(())
@@ -131,9 +142,13 @@ pub(super) async fn node_ports(
 
 async fn parts(cloud: &Cloud, balancer: &LoadBalancer, world: &mut World) -> Result<(), Error> {
     let of_balancer = [("loadbalancer_id", balancer.id.as_str())];
-    world.listeners.extend(list(cloud, &of_balancer).await?);
+    if !balancer.listeners.is_empty() {
+        world.listeners.extend(list(cloud, &of_balancer).await?);
+    }
     let known = world.pools.len();
-    world.pools.extend(list(cloud, &of_balancer).await?);
+    if !balancer.pools.is_empty() {
+        world.pools.extend(list(cloud, &of_balancer).await?);
+    }
     for pool in world.pools.iter().skip(known) {
         if !pool.members.is_empty() {
             let members = cloud.under(&pool.id).list(&[]).await?;
@@ -142,11 +157,6 @@ async fn parts(cloud: &Cloud, balancer: &LoadBalancer, world: &mut World) -> Res
         if let Some(id) = &pool.healthmonitor_id {
             world.monitors.extend(cloud.all().get(id).await?);
         }
-    }
-    if let Some(port) = &balancer.vip_port_id {
-        world
-            .floating_ips
-            .extend(list(cloud, &[("port_id", port)]).await?);
     }
     Ok(())
 }
@@ -157,23 +167,23 @@ async fn described_floating_ips(
     world: &mut World,
 ) -> Result<(), Error> {
     let found = list(cloud, &[("description", &identity.floating_description)]).await?;
-    world.floating_ips.extend(found);
+    merge(&mut world.floating_ips, found, |ip| &ip.id);
     Ok(())
 }
 
 async fn groups(cloud: &Cloud, identity: &Identity, world: &mut World) -> Result<(), Error> {
     world.groups = list(cloud, &[("name", &identity.group_name)]).await?;
     for id in Vec::from_iter(world.groups.iter().map(|group| group.id.clone())) {
-        add_ports(world, list(cloud, &[("security_groups", &id)]).await?);
+        let ports = list(cloud, &[("security_groups", &id)]).await?;
+        merge(&mut world.ports, ports, |port| &port.id);
     }
     Ok(())
 }
 
-fn add_ports(world: &mut World, ports: Vec<Port>) {
-    world
-        .ports
-        .retain(|old| ports.iter().all(|new| new.id != old.id));
-    world.ports.extend(ports);
+/// What two lists both hold must not look like twins.
+fn merge<R>(known: &mut Vec<R>, found: Vec<R>, id: fn(&R) -> &String) {
+    known.retain(|old| found.iter().all(|new| id(new) != id(old)));
+    known.extend(found);
 }
 
 async fn list<R: Resource>(cloud: &Cloud, filters: &[(&str, &str)]) -> Result<Vec<R>, Error> {

@@ -28,13 +28,13 @@ use super::{
     plan::{Plan, Planner, Ready, ownership},
     publish::Publisher,
     site::Site,
-    sweep::{Occasion, Settled},
+    sweep::Settled,
     world::{World, Write},
 };
 use crate::cloud::{Cloud, octavia::Provisioning};
 
 /// Far more than any plan needs. It ends a fight with something that undoes each write.
-const MAX_ROUNDS: usize = 16;
+pub(super) const MAX_ROUNDS: usize = 16;
 const MAX_LOST_RACES: usize = 5;
 /// How many Services read or write at once. One that waits for Octavia does not count.
 const MAX_CALLERS: usize = 8;
@@ -112,16 +112,18 @@ impl Reconciler {
         Action::requeue(LONGEST_BACKOFF.min(Duration::from_secs(1 << failures.min(10))))
     }
 
-    /// Only reads.
+    /// Only reads. `earlier` is from the same pass, and its networks still hold.
     pub(super) async fn look(
         &self,
         service: &Service,
         identity: &Identity,
         duty: Duty,
+        earlier: World,
     ) -> Result<Look, Error> {
         let _permit = self.callers.acquire().await;
         let (cloud, site) = (&self.cloud, &self.site);
         let mut world = observe::balancers(cloud, identity).await?;
+        (world.subnets, world.external_networks) = (earlier.subnets, earlier.external_networks);
         let mut desired = None;
         if duty == Duty::Ensure {
             let Some(nodes) = self.nodes.borrow().clone() else {
@@ -151,13 +153,13 @@ impl Reconciler {
     }
 
     async fn ensure(&self, service: &Service) -> Result<Action, Error> {
-        let occasion = Occasion {
-            version: service.resource_version().unwrap_or_default(),
-            nodes: self.nodes.borrow().clone(),
-        };
+        let version = service.resource_version().unwrap_or_default();
+        let nodes = self.nodes.borrow().clone().unwrap_or_default();
         let is_settled = self.memories.with(service, |memory| {
             memory.leaving_since = None;
-            memory.settled.take_if(|it| it.occasion != occasion);
+            memory
+                .settled
+                .take_if(|it| !it.is_current(&version, &nodes));
             memory.settled.is_some()
         });
         if is_settled {
@@ -179,13 +181,12 @@ impl Reconciler {
         let is_news = self.publisher.serve(service, &ready, ingress).await?;
         self.report(service, &desired, &ready, wrote || is_news)
             .await;
-        self.memories
-            .with(service, |it| (it.failures, it.busy_since) = (0, None));
+        self.memories.with(service, |it| it.failures = 0);
         if wrote || is_news {
             return Ok(Action::requeue(SECOND_LOOK));
         }
-        debug!(version = %occasion.version, service = %label(service), "up to date");
-        let settled = Settled::new(occasion, identity, desired, ready, look.world);
+        debug!(%version, service = %label(service), "up to date");
+        let settled = Settled::new(version, identity, desired, ready, look.world);
         self.memories
             .with(service, |it| it.settled = Some(settled.into()));
         Ok(Action::await_change())
@@ -228,8 +229,13 @@ impl Reconciler {
     ) -> Result<Progress, Error> {
         let _turn = self.take_turn(identity).await;
         let (mut wrote, mut lost_races) = (false, 0);
+        let mut earlier = World::default();
         for _ in 0..MAX_ROUNDS {
-            let look = Box::new(self.look(service, identity, duty).await?);
+            let look = Box::new(self.look(service, identity, duty, earlier).await?);
+            earlier = look.world.clone();
+            if !matches!(look.plan, Plan::Wait(_)) {
+                self.memories.with(service, |it| it.busy_since = None);
+            }
             let writes = match &look.plan {
                 Plan::Ready(_) | Plan::Gone => return Ok(Progress::Done { look, wrote }),
                 Plan::Wait(id) => match execute::settle(&self.cloud, id).await? {

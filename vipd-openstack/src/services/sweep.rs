@@ -1,14 +1,11 @@
 //! Finds drift with a few list calls, however many Services there are.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     desired::Desired,
     identity::Identity,
-    nodes::Node,
+    nodes::{self, Node},
     plan::{Plan, Planner, Ready},
     world::World,
 };
@@ -16,7 +13,8 @@ use crate::{cloud::octavia::Member, config::LoadBalancerConfig};
 
 /// What a pass knew when it found nothing to do.
 pub(super) struct Settled {
-    pub(super) occasion: Occasion,
+    /// The Service's.
+    version: String,
     identity: Identity,
     desired: Desired,
     ready: Ready,
@@ -25,34 +23,33 @@ pub(super) struct Settled {
     stamp: Option<Stamp>,
 }
 
-/// The state of Kubernetes that a pass began with.
-#[derive(PartialEq, Eq)]
-pub(super) struct Occasion {
-    /// The Service's.
-    pub(super) version: String,
-    pub(super) nodes: Option<Arc<[Node]>>,
-}
-
 /// When the load balancer last changed, which a change to a member counts as, and its members' IDs.
 type Stamp = (Option<String>, BTreeSet<String>);
 
 impl Settled {
     pub(super) fn new(
-        occasion: Occasion,
-        mut identity: Identity,
+        version: String,
+        identity: Identity,
         desired: Desired,
         ready: Ready,
         world: World,
     ) -> Self {
-        (identity.annotated_id, identity.was_served) = (Some(ready.id.clone()), true);
         Self {
             stamp: stamp(&ready.id, &world),
-            occasion,
+            version,
             identity,
             desired,
             ready,
             members: world.members,
         }
+    }
+
+    /// Whether Kubernetes still asks for the same. Most changes to Nodes change no member.
+    pub(super) fn is_current(&self, version: &str, nodes: &[Node]) -> bool {
+        let desired = &self.desired;
+        self.version == version
+            && desired.backends
+                == nodes::backends(nodes, desired.node_selector.as_deref(), desired.ipv6)
     }
 
     /// `project` has no members, and is lent this Service's.

@@ -9,7 +9,10 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use lab::cloud::{Api, Cloud, Cluster, Gateway, Server};
-use lab::{Flow, Host, Responder, Transport, eventually, eventually_eq, eventually_ok, ip, link};
+use lab::{
+    Flow, Host, PATIENCE, Responder, Transport, eventually_eq, eventually_ok, eventually_within,
+    ip, link,
+};
 use serde_json::{Value, json};
 use socket2::{Domain, Socket, Type};
 
@@ -18,12 +21,9 @@ use super::await_routes;
 const CLIENT: &str = "198.19.1.2";
 /// The client's other address, which is outside the source ranges.
 const OUTSIDER: &str = "198.19.1.200";
-/// Each with its port and node port. Kubernetes gives out node ports this low only when asked.
-const WEB_PORTS: [(Transport, u16, u16); 3] = [
-    (Transport::Tcp, 7, 30071),
-    (Transport::Udp, 7, 30072),
-    (Transport::Http, 80, 30073),
-];
+const WEB_PORT: u16 = 80;
+/// Kubernetes gives out node ports this low only when asked.
+const WEB_NODE_PORT: u16 = 30071;
 /// Also the node port: Open vSwitch's userspace datapath does not translate SCTP's ports.
 const SCTP_PORT: u16 = 30074;
 const CONFIG: &str = "lb-provider = ovn\nmanage-security-groups = true\n\
@@ -43,14 +43,21 @@ fn a_client_reaches_the_node_ports_by_the_announced_route_while_a_member_lives()
     assert!(tor.try_run("ip route get 203.0.113.9").is_err());
 
     add_services(&cluster);
-    let flags = "--poll-interval 2s --withdrawal-delay 2s";
+    let flags = "--poll-interval 5s --withdrawal-delay 2s";
     let _program = cluster.run(&cluster.config(CONFIG), Some(&gateway), flags);
+    let is_served = |name| cluster.service(name)["status"]["loadBalancer"]["ingress"].is_array();
+    eventually_within(
+        5 * PATIENCE,
+        "both are served",
+        || ["web", "signal"].map(is_served),
+        |it| *it == [true; 2],
+    );
     let [web, signal] = &["web", "signal"].map(|name| cluster.await_address(name));
     await_routes(&gateway, &[web, signal]);
     await_answers(&client, web, &["a", "b"]);
     let ask = || client.ask(Transport::Sctp, SocketAddr::new(ip(signal), SCTP_PORT));
     assert_eq!(eventually_ok("SCTP is answered", ask).client, ip(CLIENT));
-    assert!(connects(&client, CLIENT, web, lab::PATIENCE));
+    assert!(connects(&client, CLIENT, web, PATIENCE));
     assert!(!connects(&client, OUTSIDER, web, Duration::from_secs(2)));
 
     // Nothing monitors the SCTP Service, so its route stays.
@@ -65,7 +72,8 @@ fn a_client_reaches_the_node_ports_by_the_announced_route_while_a_member_lives()
     }
     await_routes(&gateway, &[]);
     for name in ["web", "signal"] {
-        eventually(
+        eventually_within(
+            5 * PATIENCE,
             "the Service is gone",
             || cluster.service(name),
             Value::is_null,
@@ -98,19 +106,14 @@ fn connect_client(cluster: &Cluster, gateway: &mut Gateway) -> Host {
 }
 
 fn serve(server: &Server<'_>) -> Vec<Responder> {
-    let ports = WEB_PORTS.map(|(.., node_port)| node_port).into_iter();
     let start = |port| Responder::start(&server.host, server.host.name(), &[&server.address], port);
-    ports.chain([SCTP_PORT]).map(start).collect()
+    [WEB_NODE_PORT, SCTP_PORT].map(start).into()
 }
 
 fn add_services(cluster: &Cluster) {
-    let ports = WEB_PORTS.map(|(transport, port, node_port)| {
-        let protocol = match transport {
-            Transport::Udp => "UDP",
-            _ => "TCP",
-        };
-        let name = format!("{transport:?}").to_lowercase();
-        json!({ "name": name, "protocol": protocol, "port": port, "nodePort": node_port })
+    let ports = ["TCP", "UDP"].map(|protocol| {
+        let name = protocol.to_lowercase();
+        json!({ "name": name, "protocol": protocol, "port": WEB_PORT, "nodePort": WEB_NODE_PORT })
     });
     let monitored = json!({ "loadbalancer.openstack.org/enable-health-monitor": "true" });
     let spec = json!({ "ports": ports, "loadBalancerSourceRanges": ["198.19.1.0/25"] });
@@ -119,10 +122,10 @@ fn add_services(cluster: &Cluster) {
     cluster.add_service("signal", json!({}), json!({ "ports": [port] }));
 }
 
-/// Waits until, on each port, a round of new flows is all answered, and by exactly `names`.
+/// Waits until, over each transport, a round of new flows is all answered, and by exactly `names`.
 fn await_answers(client: &Host, address: &str, names: &[&str]) {
-    for (transport, port, _) in WEB_PORTS {
-        let target = SocketAddr::new(ip(address), port);
+    let target = SocketAddr::new(ip(address), WEB_PORT);
+    for transport in [Transport::Tcp, Transport::Udp, Transport::Http] {
         let round = || {
             let answers = (0..12).map(|_| Flow::connect(client, transport, target)?.ask());
             let servers = answers.map(|answer| answer.map(|answer| answer.server));
@@ -140,6 +143,6 @@ fn connects(client: &Host, source: &str, address: &str, patience: Duration) -> b
         .enter(|| Socket::new(Domain::IPV4, Type::STREAM, None))
         .unwrap();
     socket.bind(&SocketAddr::new(ip(source), 0).into()).unwrap();
-    let target = SocketAddr::new(ip(address), WEB_PORTS[0].1);
+    let target = SocketAddr::new(ip(address), WEB_PORT);
     socket.connect_timeout(&target.into(), patience).is_ok()
 }

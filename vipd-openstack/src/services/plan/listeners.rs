@@ -43,19 +43,6 @@ pub(super) fn remove(claim: &Claim<'_>, kept: &[Port]) -> Vec<Write> {
 }
 
 impl Parts<'_> {
-    /// All listeners with their parts, for the call that creates the load balancer.
-    pub(super) fn populated(&self) -> Vec<Value> {
-        let whole = |port| {
-            let mut pool = self.pool(port);
-            pool["members"] = json!(self.members(port));
-            pool["healthmonitor"] = json!(self.monitor(port));
-            let mut listener = self.listener(port);
-            listener["default_pool"] = without_nulls(pool);
-            without_nulls(listener)
-        };
-        self.desired.ports.iter().map(whole).collect()
-    }
-
     pub(super) fn converge(&self, claim: &Claim<'_>) -> Result<Vec<Write>, Refusal> {
         let (world, id) = (self.planner.world, &claim.balancer.id);
         let listeners = world.listeners_of(claim.balancer);
@@ -268,7 +255,9 @@ fn is_member(member: &Member, wanted: &Value, port: &Port) -> bool {
     // A member's subnet cannot be changed, and one that works is best left alone.
     let mut wanted = wanted.clone();
     wanted["subnet_id"] = json!(member.subnet_id);
-    member.monitor_port == port.monitor_port && changes(wanted, member).is_none()
+    is_sound(member.provisioning_status)
+        && member.monitor_port == port.monitor_port
+        && changes(wanted, member).is_none()
 }
 
 fn create(kind: Kind, mut fields: Value, parent_key: &str, parent_id: &str) -> Write {

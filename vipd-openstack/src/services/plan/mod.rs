@@ -10,6 +10,8 @@ mod listeners;
 mod model;
 pub(super) mod ownership;
 #[cfg(test)]
+mod properties;
+#[cfg(test)]
 mod tests;
 
 use std::net::IpAddr;
@@ -76,7 +78,12 @@ impl Planner<'_> {
         let subnet = desired.placement.member_subnet_id.as_deref();
         let subnet = subnet.or(balancer.vip_subnet_id.as_deref());
         let mut writes = Vec::from_iter(claim.mark());
-        writes.extend(self.parts(desired, subnet).converge(&claim)?);
+        let parts = Parts {
+            planner: self,
+            desired,
+            subnet,
+        };
+        writes.extend(parts.converge(&claim)?);
         let mut writes = on(balancer, writes);
         if self.config.manage_security_groups {
             writes.extend(groups::converge(self, desired, subnet, &mut warnings)?);
@@ -122,6 +129,8 @@ impl Planner<'_> {
         })
     }
 
+    /// It comes with no parts. If Octavia refused one of them, it would leave the VIP's port behind,
+    /// and another with each retry.
     fn create(self, desired: &Desired) -> Result<Write, Refusal> {
         let (identity, wanted) = (self.identity, &desired.placement);
         let subnet = match desired.vip_port_id {
@@ -133,8 +142,6 @@ impl Planner<'_> {
                 self.world,
             )?),
         };
-        let member_subnet = wanted.member_subnet_id.as_deref().or(subnet);
-        let is_populated = !self.config.serial_api_calls && member_subnet.is_some();
         Ok(Kind::Balancer.create(without_nulls(json!({
             "name": identity.name,
             "description": identity.description,
@@ -145,7 +152,6 @@ impl Planner<'_> {
             "vip_address": desired.address.filter(|_| desired.internal),
             "flavor_id": desired.flavor_id,
             "availability_zone": desired.availability_zone,
-            "listeners": is_populated.then(|| self.parts(desired, member_subnet).populated()),
         }))))
     }
 
@@ -174,14 +180,6 @@ impl Planner<'_> {
             Vec::from_iter(floating.and_then(|ip| floating::delete(self.identity, ip)));
         writes.extend(on(balancer, parts));
         Ok(Plan::Write(writes))
-    }
-
-    fn parts<'a>(&'a self, desired: &'a Desired, subnet: Option<&'a str>) -> Parts<'a> {
-        Parts {
-            planner: *self,
-            desired,
-            subnet,
-        }
     }
 }
 

@@ -102,20 +102,23 @@ impl Claim<'_> {
             return users.any(|tag| self.is_my_name(tag));
         }
         // It is older than tags, or has lost them.
-        self.identity.names_part("listener", &listener.name)
-            || (self.is_owner() && listener.name.starts_with("listener_"))
+        let (identity, name) = (self.identity, &listener.name);
+        let has_older_name = name.starts_with("listener_")
+            && (name.contains(&identity.name_suffix) || name.contains(&identity.legacy_name));
+        identity.names_part("listener", name) || (self.is_owner() && has_older_name)
     }
 
     /// Nobody can have come to rely on its address.
     pub(super) fn never_worked(&self) -> bool {
-        let is_new = self.has_cluster_tag() || !self.identity.was_served;
+        let is_bare = self.has_cluster_tag() && self.world.listeners_of(self.balancer).is_empty();
+        let is_new = is_bare || !self.identity.was_served;
         is_new && !self.is_annotated() && self.is_last_user()
     }
 
     /// It was made for a Service, and nobody else has anything on it.
     pub(super) fn is_last_user(&self) -> bool {
         let listeners = self.world.listeners_of(self.balancer);
-        (self.is_owner() || self.balancer.name.starts_with(NAME_PREFIX))
+        self.is_made_for_a_service()
             && self.other_users() == 0
             && listeners.iter().all(|listener| self.owns(listener))
     }
@@ -145,10 +148,10 @@ impl Claim<'_> {
     /// Puts the Service's marks on it, and keeps everybody else's tags.
     pub(super) fn mark(&self) -> Option<Write> {
         let (balancer, identity) = (self.balancer, self.identity);
-        let mut fields = json!({ "tags": self.tagged(&balancer.tags) });
+        let mut tags = self.tagged(&balancer.tags);
+        tags.extend((!self.has_cluster_tag()).then(|| identity.cluster_tag.clone()));
+        let mut fields = json!({ "tags": tags });
         if self.is_owner() {
-            let mut tags = self.tagged(&balancer.tags);
-            tags.extend((!self.has_cluster_tag()).then(|| identity.cluster_tag.clone()));
             fields = json!({ "name": identity.name, "tags": tags, "admin_state_up": true });
             if balancer.name != identity.name {
                 fields["description"] = json!(identity.description);
@@ -157,16 +160,14 @@ impl Claim<'_> {
         changes(fields, balancer).map(|fields| Kind::Balancer.update(&balancer.id, fields))
     }
 
+    /// A person's load balancer loses the cluster's tag with its last Service.
     pub(super) fn unmark(&self) -> Write {
-        let tags = self
-            .balancer
-            .tags
-            .iter()
-            .filter(|tag| !self.is_my_name(tag));
-        Kind::Balancer.update(
-            &self.balancer.id,
-            json!({ "tags": tags.collect::<Vec<_>>() }),
-        )
+        let stays_ours = self.is_made_for_a_service() || self.other_users() > 0;
+        let mut tags = self.balancer.tags.clone();
+        tags.retain(|tag| {
+            !self.is_my_name(tag) && (stays_ours || *tag != self.identity.cluster_tag)
+        });
+        Kind::Balancer.update(&self.balancer.id, json!({ "tags": tags }))
     }
 
     /// `tags` with the Service's own, in place of any from before the cluster was renamed.
@@ -176,6 +177,10 @@ impl Claim<'_> {
         tags.retain(|tag| tag == name || !self.is_my_name(tag));
         tags.extend((!tags.contains(name)).then(|| name.clone()));
         tags
+    }
+
+    fn is_made_for_a_service(&self) -> bool {
+        self.is_owner() || self.balancer.name.starts_with(NAME_PREFIX)
     }
 
     fn is_held(&self) -> bool {
@@ -201,9 +206,18 @@ impl Claim<'_> {
         let identity = self.identity;
         let ends_alike =
             |name: &str| name.starts_with(NAME_PREFIX) && name.ends_with(&identity.name_suffix);
-        let was_mine = identity.was_served && ends_alike(&self.balancer.name);
-        let is_same_cluster = self.is_annotated() && (self.has_cluster_tag() || was_mine);
-        name == identity.name || (is_same_cluster && ends_alike(name))
+        let was_mine = || ends_alike(&self.balancer.name) && self.has_my_address();
+        let is_same_cluster = || self.is_annotated() && (self.has_cluster_tag() || was_mine());
+        name == identity.name || (ends_alike(name) && is_same_cluster())
+    }
+
+    fn has_my_address(&self) -> bool {
+        let floating = self.world.floating_ip_of(self.balancer);
+        let addresses = [
+            self.balancer.vip_address,
+            floating.and_then(|ip| ip.floating_ip_address),
+        ];
+        self.identity.address.is_some() && addresses.contains(&self.identity.address)
     }
 
     fn is_annotated(&self) -> bool {

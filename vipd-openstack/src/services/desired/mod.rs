@@ -1,6 +1,11 @@
 //! From a Service and the Nodes to the load balancer that it should have, or a refusal.
 
-use std::{collections::BTreeSet, net::IpAddr, time::Duration};
+mod settings;
+mod support;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeSet, net::IpAddr};
 
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service, ServicePort, ServiceSpec};
@@ -8,7 +13,7 @@ use kube::ResourceExt;
 
 use super::{
     Refusal,
-    annotations::{Annotations, SOURCE_RANGES},
+    annotations::Annotations,
     nodes::{self, Backend, Node},
     site::{self, OVN, Site},
 };
@@ -17,14 +22,6 @@ use crate::{
     config::{LoadBalancerConfig, Placement},
 };
 
-/// Each one's annotation, its field in a listener, and its default.
-const LIMITS: [(&str, &str, i64); 5] = [
-    ("connection-limit", "connection_limit", -1),
-    ("timeout-client-data", "timeout_client_data", 50_000),
-    ("timeout-member-connect", "timeout_member_connect", 5_000),
-    ("timeout-member-data", "timeout_member_data", 50_000),
-    ("timeout-tcp-inspect", "timeout_tcp_inspect", 0),
-];
 const HTTP_MONITORS_ON_UDP: Version = Version(16);
 
 #[derive(Debug, Clone)]
@@ -38,6 +35,7 @@ pub(super) struct Desired {
     pub(super) flavor_id: Option<String>,
     pub(super) availability_zone: Option<String>,
     pub(super) ports: Vec<Port>,
+    pub(super) node_selector: Option<String>,
     pub(super) backends: Vec<Backend>,
     /// Empty if anyone may connect.
     pub(super) source_ranges: BTreeSet<IpNet>,
@@ -94,23 +92,24 @@ impl Desired {
             provider: provider.to_owned(),
             ipv6,
             internal: notes.internal().unwrap_or(false) || config.internal || ipv6,
-            address: requested_address(&spec, ipv6)?,
-            placement: placement(&mut notes, config)?,
+            address: settings::requested_address(&spec, ipv6)?,
+            placement: settings::placement(&mut notes, config)?,
             vip_port_id: notes.text("port-id"),
             flavor_id: notes.text("flavor-id").or_else(|| config.flavor_id.clone()),
             availability_zone: (notes.text("availability-zone"))
                 .or_else(|| config.availability_zone.clone()),
             ports: Vec::new(),
             backends: nodes::backends(nodes, selector.as_deref(), ipv6),
-            source_ranges: source_ranges(service, &spec, ipv6)?,
-            limits: limits(&mut notes, provider),
+            node_selector: selector,
+            source_ranges: settings::source_ranges(service, &spec, ipv6)?,
+            limits: settings::limits(&mut notes, provider),
             method: (method.as_deref().unwrap_or(site::default_method(provider))).to_uppercase(),
             sticky: spec.session_affinity.as_deref() == Some("ClientIP"),
-            proxy_protocol: proxy_protocol(&mut notes),
+            proxy_protocol: settings::proxy_protocol(&mut notes),
             forwarded_for: notes.flag("x-forwarded-for").unwrap_or(false),
             tls_container: (notes.text("default-tls-container-ref"))
                 .or_else(|| config.default_tls_container_ref.clone()),
-            monitor_timing: monitor_timing(&mut notes, config),
+            monitor_timing: settings::monitor_timing(&mut notes, config),
             hostname: notes.text("hostname"),
             warnings: Vec::new(),
         };
@@ -221,67 +220,6 @@ impl Desired {
             monitor_port: None,
         })
     }
-
-    fn check_provider(&self, config: &LoadBalancerConfig) -> Result<(), Refusal> {
-        let (provider, method) = (self.provider.as_str(), self.method.as_str());
-        if self.forwarded_for && self.proxy_protocol.is_some() {
-            refuse!("x-forwarded-for and proxy-protocol cannot be used together");
-        }
-        let methods: &[&str] = match provider {
-            OVN => &["SOURCE_IP_PORT", "SOURCE_IP"],
-            "amphora" | "amphorav2" | "octavia" => {
-                &["ROUND_ROBIN", "LEAST_CONNECTIONS", "SOURCE_IP"]
-            }
-            _ => &[method],
-        };
-        if !methods.contains(&method) {
-            let methods = methods.join(", ");
-            refuse!("the {provider} provider has no lb-method {method:?}, only {methods}");
-        }
-        let beyond_ovn = [
-            (self.forwarded_for, "x-forwarded-for"),
-            (self.proxy_protocol.is_some(), "proxy-protocol"),
-            (self.tls_container.is_some(), "default-tls-container-ref"),
-            (self.flavor_id.is_some(), "flavor-id"),
-            (self.availability_zone.is_some(), "availability-zone"),
-            (
-                !self.source_ranges.is_empty() && !config.manage_security_groups,
-                "source ranges without manage-security-groups",
-            ),
-        ];
-        match beyond_ovn
-            .iter()
-            .find(|(is_used, _)| *is_used && self.is_ovn())
-        {
-            Some((_, what)) => refuse!("the ovn provider does not support {what}"),
-            None => Ok(()),
-        }
-    }
-
-    fn check_version(&self, version: Version) -> Result<(), Refusal> {
-        let has_sctp = self.ports.iter().any(|port| port.protocol == "SCTP");
-        let has_ranges = !self.source_ranges.is_empty() && !self.is_ovn();
-        let needs = [
-            (self.flavor_id.is_some(), 6, "flavor-id"),
-            (has_ranges, 12, "source ranges"),
-            (self.availability_zone.is_some(), 14, "availability-zone"),
-            (
-                self.proxy_protocol == Some("PROXYV2"),
-                22,
-                "proxy-protocol v2",
-            ),
-            (has_sctp, 23, "SCTP"),
-        ];
-        match needs
-            .iter()
-            .find(|(is_used, since, _)| *is_used && version.0 < *since)
-        {
-            Some((_, since, what)) => {
-                refuse!("Octavia's API is {version}, and has {what} only from 2.{since}")
-            }
-            None => Ok(()),
-        }
-    }
 }
 
 impl Port {
@@ -301,134 +239,4 @@ pub(super) fn transport(protocol: &str) -> &'static str {
 
 fn port_number(number: Option<i32>) -> Option<u16> {
     u16::try_from(number?).ok().filter(|&number| number != 0)
-}
-
-fn requested_address(spec: &ServiceSpec, ipv6: bool) -> Result<Option<IpAddr>, Refusal> {
-    let text = spec.load_balancer_ip.as_deref().unwrap_or_default().trim();
-    match text.parse::<IpAddr>() {
-        _ if text.is_empty() => Ok(None),
-        Ok(address) if address.is_ipv6() == ipv6 => Ok(Some(address)),
-        _ => refuse!("loadBalancerIP {text:?} is not an address of the Service's IP family"),
-    }
-}
-
-fn source_ranges(
-    service: &Service,
-    spec: &ServiceSpec,
-    ipv6: bool,
-) -> Result<BTreeSet<IpNet>, Refusal> {
-    let listed = spec.load_balancer_source_ranges.iter().flatten();
-    let mut texts: Vec<_> = listed.map(|text| text.trim()).collect();
-    if let Some(list) = service.annotations().get(SOURCE_RANGES)
-        && texts.is_empty()
-    {
-        texts.extend(
-            list.split(',')
-                .map(str::trim)
-                .filter(|text| !text.is_empty()),
-        );
-    }
-    let mut ranges = BTreeSet::new();
-    for text in &texts {
-        let Ok(range) = text.parse::<IpNet>() else {
-            refuse!("the source range {text:?} is not a prefix such as 192.0.2.0/24");
-        };
-        ranges.extend((range.addr().is_ipv6() == ipv6).then(|| range.trunc()));
-    }
-    if ranges.is_empty() && !texts.is_empty() {
-        refuse!("none of the source ranges is of the Service's IP family");
-    }
-    if ranges.iter().any(|range| range.prefix_len() == 0) {
-        ranges.clear();
-    }
-    Ok(ranges)
-}
-
-fn placement(
-    notes: &mut Annotations<'_>,
-    config: &LoadBalancerConfig,
-) -> Result<Placement, Refusal> {
-    let class = match notes.text("class") {
-        None => &Placement::default(),
-        Some(name) => match config.classes.get(&name) {
-            Some(class) => class,
-            None => refuse!("cloud.conf has no [LoadBalancerClass {name:?}]"),
-        },
-    };
-    let annotated = Placement {
-        network_id: notes.text("network-id"),
-        subnet_id: notes.text("subnet-id"),
-        member_subnet_id: notes.text("member-subnet-id"),
-        floating_network_id: notes.text("floating-network-id"),
-        floating_subnet_id: notes.text("floating-subnet-id"),
-        floating_subnet: notes.text("floating-subnet"),
-        floating_subnet_tags: notes.text("floating-subnet-tags"),
-    };
-    // Keys that narrow each other come from one place: one place's subnet is not on another's network.
-    let places = [class, &annotated, &config.placement];
-    let first = |is_set: fn(&Placement) -> bool| {
-        let place = places.into_iter().find(|place| is_set(place));
-        place.cloned().unwrap_or_default()
-    };
-    let vip = first(|it| it.subnet_id.is_some() || it.network_id.is_some());
-    let floating = first(|it| it.floating_network_id.is_some() || it.narrows_floating_subnet());
-    let member = [&annotated, class, &config.placement];
-    Ok(Placement {
-        network_id: vip.network_id,
-        subnet_id: vip.subnet_id,
-        member_subnet_id: member.iter().find_map(|it| it.member_subnet_id.clone()),
-        floating_network_id: places.iter().find_map(|it| it.floating_network_id.clone()),
-        ..floating
-    })
-}
-
-fn limits(notes: &mut Annotations<'_>, provider: &str) -> Vec<(&'static str, i64)> {
-    let mut limits = Vec::new();
-    for (key, field, default) in LIMITS {
-        match provider {
-            OVN => notes.ignore(key, "the ovn provider is no proxy"),
-            _ => limits.push((field, notes.number(key).unwrap_or(default))),
-        }
-    }
-    limits
-}
-
-fn proxy_protocol(notes: &mut Annotations<'_>) -> Option<&'static str> {
-    notes.parsed(
-        "proxy-protocol",
-        "true, false, v1 or v2",
-        |text| match text {
-            "true" | "v1" => Some(Some("PROXY")),
-            "v2" => Some(Some("PROXYV2")),
-            "false" => Some(None),
-            _ => None,
-        },
-    )?
-}
-
-fn monitor_timing(
-    notes: &mut Annotations<'_>,
-    config: &LoadBalancerConfig,
-) -> [(&'static str, u64); 4] {
-    let seconds = |duration: Duration| duration.as_secs().max(1);
-    let (up, down) = (config.monitor_max_retries, config.monitor_max_retries_down);
-    [
-        (
-            "health-monitor-delay",
-            "delay",
-            seconds(config.monitor_delay),
-        ),
-        (
-            "health-monitor-timeout",
-            "timeout",
-            seconds(config.monitor_timeout),
-        ),
-        ("health-monitor-max-retries", "max_retries", up.into()),
-        (
-            "health-monitor-max-retries-down",
-            "max_retries_down",
-            down.into(),
-        ),
-    ]
-    .map(|(key, field, default)| (field, notes.number(key).unwrap_or(default)))
 }
