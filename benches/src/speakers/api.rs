@@ -1,6 +1,6 @@
 //! The gRPC APIs of vipd and GoBGP, both on a Unix socket.
 
-use std::net::Ipv4Addr;
+use std::{net::Ipv4Addr, time::Duration};
 
 use lab::{Host, eventually_ok};
 use tokio::runtime::Runtime;
@@ -37,7 +37,7 @@ impl Api {
         })
     }
 
-    pub(super) fn announce(&self, vip: Ipv4Addr) -> Result<()> {
+    pub(super) fn announce(&self, vip: Ipv4Addr, lease: Option<Duration>) -> Result<()> {
         if self.daemon == Daemon::GoBgp {
             return self.call_gobgp(
                 "AddPath",
@@ -53,7 +53,7 @@ impl Api {
         let request = v1::AnnounceRequest {
             owner: OWNER.into(),
             routes,
-            ..Default::default()
+            ttl: lease.map(TryInto::try_into).transpose()?,
         };
         self.runtime.block_on(self.vipd().announce(request))?;
         Ok(())

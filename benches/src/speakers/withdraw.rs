@@ -1,7 +1,8 @@
 //! The time from asking for a withdrawal to the UPDATE at the peer.
 
 use std::process::{Command, Stdio};
-use std::{net::Ipv4Addr, sync::mpsc, thread, time::Instant};
+use std::time::{Duration, Instant};
+use std::{fmt, net::Ipv4Addr, sync::mpsc, thread};
 
 use super::api::{self, Api};
 use super::config::{Daemon, Setup};
@@ -16,23 +17,49 @@ const VIP: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 10);
 const API_SAMPLES: usize = 500;
 const CLI_SAMPLES: usize = 100;
 
+/// vipd saves a route that has no lease, which GoBGP never does.
+const CALLERS: [Caller; 3] = [
+    Caller(Daemon::Vipd, Some(PATIENCE)),
+    Caller(Daemon::Vipd, None),
+    Caller(Daemon::GoBgp, None),
+];
+
+/// A daemon, and the lease that its route is given.
+#[derive(Clone, Copy)]
+struct Caller(Daemon, Option<Duration>);
+
+impl fmt::Display for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self(Daemon::Vipd, Some(_)) => f.write_str("vipd, leased"),
+            Self(Daemon::Vipd, None) => f.write_str("vipd, saved"),
+            Self(daemon, _) => daemon.fmt(f),
+        }
+    }
+}
+
 pub(crate) fn withdraw_by_api(report: &mut Report<'_>, scale: Scale) {
-    report.compare("Withdraw over open gRPC", MEASURES, &DAEMONS, |daemon| {
+    report.compare("Withdraw over open gRPC", MEASURES, &CALLERS, |caller| {
+        let Caller(daemon, lease) = caller;
         let rig = Rig::start(daemon, &Setup::new(0, 1))?;
         let (watcher, api) = (
             Watcher::start(rig.open_sessions(0)?.remove(0))?,
             Api::connect(&rig)?,
         );
-        percentiles(&watcher.sample(API_SAMPLES, || api.announce(VIP), || api.withdraw(VIP))?)
+        percentiles(&watcher.sample(
+            API_SAMPLES,
+            || api.announce(VIP, lease),
+            || api.withdraw(VIP),
+        )?)
     });
     let prefixes = scale.of(table::FULL);
     let work = format!("The same while {} prefixes come in", grouped(prefixes));
-    report.compare(&work, MEASURES, &DAEMONS, |daemon| {
-        while_learning(daemon, prefixes)
+    report.compare(&work, MEASURES, &CALLERS, |caller| {
+        while_learning(caller, prefixes)
     });
 }
 
-fn while_learning(daemon: Daemon, prefixes: u32) -> Result<[f64; 2]> {
+fn while_learning(Caller(daemon, lease): Caller, prefixes: u32) -> Result<[f64; 2]> {
     const BATCH: usize = 10;
     let updates = table::updates(prefixes)?;
     let rig = Rig::start(
@@ -51,7 +78,7 @@ fn while_learning(daemon: Daemon, prefixes: u32) -> Result<[f64; 2]> {
 
     let mut samples = Vec::new();
     while samples.len() < API_SAMPLES && start.elapsed() < PATIENCE {
-        let batch = watcher.sample(BATCH, || api.announce(VIP), || api.withdraw(VIP))?;
+        let batch = watcher.sample(BATCH, || api.announce(VIP, lease), || api.withdraw(VIP))?;
         // Some of the last batch came after the table, so it is left out.
         if rig.learned()? >= prefixes {
             break;

@@ -112,6 +112,9 @@ impl Node {
         if actions.is_empty() {
             return;
         }
+        let changes_routes = (actions.iter())
+            .any(|action| matches!(action, Action::Announce(..) | Action::Withdraw(_)));
+        let mut events = Vec::new();
         for action in actions {
             let speaker = &outputs.speaker;
             match (action, &outputs.host) {
@@ -129,8 +132,15 @@ impl Node {
                 (Action::RemoveFromHost(name), Some(host)) => host.remove_vip(&name),
                 (Action::SetOnHost(..) | Action::RemoveFromHost(_), None) => {}
                 (Action::RunProbes(probes), _) => self.probes.set(probes),
-                (Action::Tell(event), _) => outputs.events.publish(event),
+                (Action::Tell(event), _) => events.push(event),
             }
+        }
+        if changes_routes {
+            // The UPDATEs leave before the log and the disk are woken.
+            tokio::task::yield_now().await;
+        }
+        for event in events {
+            outputs.events.publish(event);
         }
         outputs.progress.notify_waiters();
     }
