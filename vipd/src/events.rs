@@ -10,7 +10,7 @@ use tokio::sync::broadcast;
 use vipd_proto::v1::{self, EventKind};
 
 use crate::{
-    intent::RouteState,
+    intent::{Drainable, RouteState},
     name::Name,
     probe::{self, Verdict},
     text::printable,
@@ -40,6 +40,16 @@ impl Event {
 
     pub fn node(state: &'static str, message: impl Into<String>) -> Self {
         Self::new(EventKind::Node, &"", state, message.into())
+    }
+
+    pub fn drain(target: &Drainable, drained: bool) -> Self {
+        let state = if drained { "drained" } else { "undrained" };
+        let message = "an operator asked for it".to_owned();
+        match target {
+            Drainable::Node => Self::node(state, message),
+            Drainable::Vip(name) => Self::new(EventKind::Vip, name, state, message),
+            Drainable::Backend(backend) => Self::new(EventKind::Backend, backend, state, message),
+        }
     }
 
     pub fn routes(owner: &Name, state: &'static str, message: String) -> Self {
@@ -113,6 +123,7 @@ impl Event {
             EventKind::Vip => "VIP ",
             EventKind::Probe => "probe ",
             EventKind::Routes => "owner ",
+            EventKind::Backend => "backend ",
             EventKind::Node => "node",
             // The speaker logs its own events.
             _ => return,

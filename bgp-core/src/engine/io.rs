@@ -59,7 +59,8 @@ pub enum Action {
         /// How long the peer is to wait.
         time: Duration,
     },
-    /// [Shut down](crate::bfd::Session::shut_down) a BFD session.
+    /// [Shut down](crate::bfd::Session::shut_down) a BFD session. If it follows a `Close`, let
+    /// the peer see that first: some routers take AdminDown for a failure.
     #[non_exhaustive]
     StopBfd {
         /// Whose session.

@@ -20,7 +20,7 @@ impl Engine {
         self.withdraw_unchecked(now, &prefixes);
     }
 
-    /// Pauses or stops BFD, and refuses new sessions and changes from now on.
+    /// Pauses BFD with the peers that will keep our routes, and refuses new sessions and changes from now on.
     pub fn begin_suspend(&mut self, now: Instant) {
         self.begin_stopping(now, &DownReason::Suspended);
         self.with_all(now, |peer, common| peer.suspend_bfd(common));

@@ -253,14 +253,14 @@ impl Speaker {
 
     /// Stops for a restart, so that peers that agreed to graceful restart keep the routes.
     ///
-    /// First their BFD sessions are [paused](crate::bfd::Session::pause), and those of other peers
-    /// go AdminDown. Then every connection closes without a NOTIFICATION.
+    /// First their BFD sessions are [paused](crate::bfd::Session::pause). Then every connection
+    /// closes without a NOTIFICATION, and the other peers' BFD sessions go AdminDown.
     pub async fn suspend(&self) {
         let shared = &self.0.shared;
         shared.engine(Engine::begin_suspend);
         shared
             .wait_until(PATIENCE, |state| {
-                state.bfd.is_idle() && state.engine.is_flushed()
+                !state.bfd.is_taking_leave() && state.engine.is_flushed()
             })
             .await;
         shared.engine(Engine::suspend);

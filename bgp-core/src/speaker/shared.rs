@@ -1,9 +1,9 @@
 //! The state that a speaker's tasks share, and the carrying out of the engine's actions.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
+use std::{io, mem};
 
 use tokio::runtime;
 use tokio::sync::{Notify, broadcast};
@@ -18,7 +18,7 @@ use super::listener::Listeners;
 use super::{Events, failed_to, md5};
 use crate::config::Target;
 use crate::engine::{Action, ConnectionId, Engine};
-use crate::{Error, Event, PeerConfig};
+use crate::{Error, Event, PeerConfig, PeerId};
 
 pub(super) struct Shared {
     state: Mutex<State>,
@@ -36,6 +36,9 @@ pub(super) struct State {
     pub(super) connections: BTreeMap<ConnectionId, Control>,
     pub(super) listeners: Listeners,
     pub(super) bfd: Bfd,
+    /// BFD sessions that stop once these connections have ended. BIRD takes an AdminDown that
+    /// overtakes the close for an error, and then refuses the next session for a minute.
+    bfd_to_stop: BTreeMap<PeerId, Vec<ConnectionId>>,
     discoveries: Discoveries,
     /// What the timer task sleeps until.
     alarm: Option<Instant>,
@@ -60,6 +63,7 @@ impl Shared {
             connections: BTreeMap::new(),
             listeners,
             bfd: Bfd::new(timer.clone(), progress.clone()),
+            bfd_to_stop: BTreeMap::new(),
             discoveries: Discoveries::default(),
             alarm: None,
             timer_task: None,
@@ -97,6 +101,7 @@ impl Shared {
     }
 
     fn dispatch(self: &Arc<Self>, state: &mut State) {
+        let mut closing = Vec::new();
         while let Some(action) = state.engine.poll_action() {
             match action {
                 Action::Dial {
@@ -107,17 +112,28 @@ impl Shared {
                 Action::Close {
                     connection,
                     farewell,
-                } => connection::wake(state, connection, Some(farewell)),
+                } => {
+                    connection::wake(state, connection, Some(farewell));
+                    closing.push(connection);
+                }
                 Action::StartBfd {
                     peer,
                     path,
                     config,
                     resume,
-                } => state.bfd.start(peer, path, config, resume),
+                } => {
+                    if state.bfd_to_stop.remove(&peer).is_some() {
+                        state.bfd.stop(&peer, None);
+                    }
+                    state.bfd.start(peer, path, config, resume);
+                }
                 Action::PauseBfd { peer, time } => state.bfd.stop(&peer, Some(time)),
-                Action::StopBfd { peer } => state.bfd.stop(&peer, None),
+                Action::StopBfd { peer } => {
+                    _ = state.bfd_to_stop.insert(peer, mem::take(&mut closing))
+                }
             }
         }
+        state.stop_bfd_where_closed();
         while let Some(event) = state.engine.poll_event() {
             // Having no subscriber is not an error.
             let _ = state.events.as_ref().map(|events| events.send(event));
@@ -274,7 +290,19 @@ impl Shared {
 }
 
 impl State {
+    fn stop_bfd_where_closed(&mut self) {
+        self.bfd_to_stop.retain(|peer, closing| {
+            closing.retain(|id| self.connections.contains_key(id));
+            if closing.is_empty() {
+                self.bfd.stop(peer, None);
+            }
+            !closing.is_empty()
+        });
+    }
+
     fn release(&mut self) {
+        self.bfd_to_stop.values_mut().for_each(Vec::clear);
+        self.stop_bfd_where_closed();
         self.listeners = Listeners::default();
         self.discoveries = Discoveries::default();
         self.bfd.release();

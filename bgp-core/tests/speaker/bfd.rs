@@ -114,6 +114,32 @@ async fn silence_ends_the_session_with_cease_10() {
     );
 }
 
+/// In the other order, BIRD refuses the next session for a minute.
+#[tokio::test]
+async fn admin_down_comes_only_after_the_router_has_seen_the_session_end() {
+    for way in ["shutdown", "suspend", "remove"] {
+        let (router, node, far) = Far::start().await;
+        let (first, _) = far.hear().await;
+        far.say(255, packet(BfdState::Init, first.my_discriminator, 255))
+            .await;
+        let id = bfd_in(&node, BfdState::Up).await.id;
+        let leave = async {
+            match way {
+                "shutdown" => node.shutdown("").await,
+                "suspend" => node.suspend().await,
+                _ => node.remove_peer(&id).await.unwrap(),
+            }
+        };
+        let watch = async {
+            while far.hear().await.0.state != BfdState::AdminDown {}
+            router.peers().await
+        };
+        let ((), peers) = tokio::join!(leave, watch);
+        let is_down = |peer: &PeerStatus| peer.state != State::Established;
+        assert!(peers.iter().all(is_down), "{way}: {peers:#?}");
+    }
+}
+
 #[tokio::test]
 async fn a_packet_from_further_than_one_hop_is_ignored() {
     let (_router, node, far) = Far::start().await;

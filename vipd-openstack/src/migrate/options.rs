@@ -86,7 +86,7 @@ pub(super) struct Run {
     #[arg(long, value_name = "COUNT", default_value = "2")]
     pub(super) max_concurrent: NonZeroUsize,
     /// How long other controllers get to finish their writes, after the fence and before an adoption
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = period)]
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = period)]
     pub(super) settle_time: Duration,
     #[command(flatten)]
     pub(super) driving: Driving,
@@ -100,7 +100,7 @@ pub(super) struct Rollback {
     #[arg(long, value_name = "PHASE", default_value = "none", ignore_case = true)]
     pub(super) to: Phase,
     /// How long to wait for it
-    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = period)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = period)]
     pub(super) timeout: Duration,
     #[command(flatten)]
     pub(super) driving: Driving,
@@ -110,7 +110,7 @@ pub(super) struct Rollback {
 #[derive(Debug, clap::Args)]
 pub(super) struct Driving {
     /// How often to look while a server is between phases
-    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = period)]
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = period)]
     pub(super) poll_interval: Duration,
     /// The namespace of the Lease that elects the one process that takes steps
     #[arg(long, value_name = "NAME", default_value = "kube-system", value_parser = name)]

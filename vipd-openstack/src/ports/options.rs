@@ -43,7 +43,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "NAME", value_parser = name)]
     pub(super) management_namespace: Option<String>,
     /// How often to look for changes made by others
-    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = period)]
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = period)]
     pub(super) poll_interval: Duration,
     /// Print what would change, change nothing, and exit
     #[arg(long)]

@@ -75,8 +75,11 @@ pub(super) async fn reload(daemon: &Daemon, out: &mut Output) -> Result {
 }
 
 pub(super) async fn restart(daemon: &Daemon, out: &mut Output) -> Result {
-    let old = daemon.call(async |vipd| vipd.restart(v1::RestartRequest {}).await);
-    let old = old.await?;
+    let old = daemon.try_call(async |vipd| vipd.restart(v1::RestartRequest {}).await);
+    let old = old.await?.map_err(|status| match status.code() {
+        Code::FailedPrecondition => Failure::Usage(status.message().trim_end().to_owned()),
+        _ => daemon.refusal(&status),
+    })?;
     out.warn(&old.warnings);
     let successor = async {
         loop {

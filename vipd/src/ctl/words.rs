@@ -38,7 +38,7 @@ words! {
     Origin { Igp: "igp", Egp: "egp", Incomplete: "incomplete" }
     EventKind {
         Node: "node", Peer: "peer", Bfd: "bfd", Vip: "vip", Probe: "probe", Routes: "routes",
-        Lagged: "lagged"
+        Lagged: "lagged", Backend: "backend"
     }
 }
 

@@ -277,8 +277,7 @@ impl Intent {
     pub fn set_drained(&mut self, now: Instant, target: &Drainable, drained: bool) {
         if self.drains.has(target) != drained {
             self.drains.set(target, drained);
-            let state = if drained { "drained" } else { "undrained" };
-            self.tell(Event::node(state, format!("an operator {state} {target}")));
+            self.tell(Event::drain(target, drained));
             self.reconcile_all(now);
         }
     }

@@ -123,7 +123,7 @@ async fn a_graceful_restart_never_takes_a_route_from_the_router() {
 async fn a_restart_into_a_bad_config_is_refused() {
     let (node, router) = Node::with_router(API_VIP).await;
     node.configure("sockett = 1");
-    node.ctl("restart").await.fails(1, &["sockett"]);
+    node.ctl("restart").await.fails(2, &["sockett"]);
     node.expect_settled(&router, &[API]).await;
     router.expect_session(1).await;
 }

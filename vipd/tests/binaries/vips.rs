@@ -183,3 +183,11 @@ async fn a_drain_follows_its_vip_to_a_new_name() {
     node.ctl("undrain ingress").await.ok();
     router.expect(&[API, WEB]).await;
 }
+
+#[tokio::test]
+async fn the_event_of_a_drain_names_what_was_drained() {
+    let (node, _router) = Node::with_router(API_VIP).await;
+    node.ctl("drain api").await.ok();
+    let said = node.watch("--json").line_with("drained").await;
+    assert_says(&said, &[r#""kind":"vip""#, r#""subject":"api""#]);
+}

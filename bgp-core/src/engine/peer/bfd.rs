@@ -88,12 +88,11 @@ impl Peer {
             .established()
             .and_then(|session| session.terms)
             .is_some_and(|terms| terms.peer_helps);
-        match self.config.graceful_restart.filter(|_| helps) {
-            Some(time) if self.bfd.take().is_some() => common.actions.push_back(Action::PauseBfd {
-                peer: self.id.clone(),
-                time,
-            }),
-            _ => self.stop_bfd(common),
+        if let Some(time) = self.config.graceful_restart.filter(|_| helps)
+            && self.bfd.take().is_some()
+        {
+            let peer = self.id.clone();
+            common.actions.push_back(Action::PauseBfd { peer, time });
         }
     }
 

@@ -121,6 +121,11 @@ impl Bfd {
             .is_none_or(|worker| worker.lock().sessions.is_empty())
     }
 
+    /// Whether a session that was stopped or paused is still telling its peer.
+    pub(super) fn is_taking_leave(&self) -> bool {
+        (self.worker.as_ref()).is_some_and(|worker| worker.lock().sessions.is_taking_leave())
+    }
+
     pub(super) fn take_changes(&self) -> BTreeMap<PeerId, BfdStatus> {
         let take = |worker: &Arc<Worker>| mem::take(&mut worker.lock().changes);
         self.worker.as_ref().map(take).unwrap_or_default()
@@ -156,11 +161,12 @@ impl Worker {
             });
             let deadline = sessions.advance(now, changes);
             let (has_news, idle, released) = (!changes.is_empty(), sessions.is_empty(), *released);
+            let have_left = !sessions.is_taking_leave();
             drop(guard);
             if has_news {
                 on_change.notify_one();
             }
-            if idle {
+            if have_left {
                 on_idle.notify_waiters();
             }
             if idle && released {

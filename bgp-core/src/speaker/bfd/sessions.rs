@@ -82,6 +82,10 @@ impl Sessions {
         }
     }
 
+    pub(super) fn is_taking_leave(&self) -> bool {
+        self.0.values().any(|running| running.peer.is_none())
+    }
+
     fn of(&mut self, peer: &PeerId) -> Option<&mut Running> {
         self.0
             .values_mut()
