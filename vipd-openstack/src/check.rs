@@ -6,6 +6,7 @@ use std::{
 };
 
 use crate::{
+    cause::with_cause,
     cli::{Failure, Files, complain, printable},
     cloud::{
         self, Cloud, Service,
@@ -72,7 +73,10 @@ async fn ask_openstack(cloud: &Cloud) -> Result<[Setting; 7], cloud::Error> {
 async fn ask_kubernetes(client: &kube::Client, limit: Duration) -> Result<Setting, Failure> {
     match tokio::time::timeout(limit, client.apiserver_version()).await {
         Ok(Ok(version)) => Ok(fact("kubernetes", version.git_version, "Kubernetes")),
-        Ok(Err(error)) => Err(Failure::Other(format!("Kubernetes: {error}"))),
+        Ok(Err(error)) => Err(Failure::Other(format!(
+            "Kubernetes: {}",
+            with_cause(&error)
+        ))),
         Err(_) => Err(Failure::other("Kubernetes does not answer")),
     }
 }

@@ -17,6 +17,8 @@ use kube::{Api, Client, api::PostParams};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
+use crate::cause::with_cause;
+
 const RESIGN_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Election {
@@ -24,6 +26,7 @@ pub(crate) struct Election {
     name: String,
     candidate: String,
     duration: Duration,
+    has_led: bool,
     /// The Lease as it was last seen, and since when it has been so.
     seen: Option<(LeaseSpec, Instant)>,
 }
@@ -36,6 +39,7 @@ impl Election {
             name,
             candidate: format!("{}_{:016x}", host.trim(), RandomState::new().hash_one(())),
             duration,
+            has_led: false,
             seen: None,
         }
     }
@@ -49,6 +53,7 @@ impl Election {
             }
             sleep(self.pause()).await;
         };
+        self.has_led = true;
         info!(lease = self.name, "leading as {}", self.candidate);
         tokio::select! {
             // After a pause of the whole process, the deadline is checked before any work is done.
@@ -70,7 +75,7 @@ impl Election {
             }
             kube::Result::<()>::Ok(())
         };
-        if !matches!(timeout(RESIGN_TIMEOUT, vacate).await, Ok(Ok(()))) {
+        if self.has_led && !matches!(timeout(RESIGN_TIMEOUT, vacate).await, Ok(Ok(()))) {
             warn!(
                 lease = self.name,
                 "cannot give up the Lease, so it has to run out"
@@ -97,7 +102,11 @@ impl Election {
         match timeout_at(deadline, self.claim()).await {
             Ok(Ok(is_leader)) => return is_leader.then(|| start + self.term()),
             Ok(Err(kube::Error::Api(status))) if status.code == 409 => {}
-            Ok(Err(error)) => warn!(lease = self.name, "cannot claim the Lease: {error}"),
+            Ok(Err(error)) => warn!(
+                lease = self.name,
+                "cannot claim the Lease: {}",
+                with_cause(&error)
+            ),
             Err(_) => warn!(
                 lease = self.name,
                 "cannot claim the Lease: no answer in time"

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod announce;
+mod cause;
 mod check;
 pub mod cli;
 pub mod cloud;

@@ -16,6 +16,7 @@ use kube::{
 };
 
 use super::{Latest, Source, metrics::Metrics, publish};
+use crate::cause::with_cause;
 use crate::services::ID_ANNOTATION;
 
 const COMMUNITIES: &str = "vipd.io/communities";
@@ -99,7 +100,7 @@ pub(super) async fn follow(
     loop {
         match list_and_watch(Api::all(client.clone()), metrics, latest).await {
             Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
-            Err(error) => metrics.kubernetes.failed(&error),
+            Err(error) => metrics.kubernetes.failed(&with_cause(&error)),
             Ok(()) => {}
         }
         tokio::time::sleep(RETRY_AFTER).await;

@@ -21,6 +21,7 @@ use super::{
     schema::Schemas,
     step::Change,
 };
+use crate::cause::with_cause;
 
 const CAPI_GROUP: &str = "cluster.x-k8s.io";
 
@@ -212,7 +213,7 @@ impl From<kube::Error> for Error {
         match error {
             kube::Error::Api(status) if status.code == 409 => Self::Conflict,
             kube::Error::Api(status) => Self::Kubernetes(status.message.clone()),
-            error => Self::Kubernetes(error.to_string()),
+            error => Self::Kubernetes(with_cause(&error)),
         }
     }
 }

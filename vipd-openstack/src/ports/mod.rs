@@ -33,6 +33,7 @@ use tracing::{info, warn};
 pub(crate) use self::options::Options;
 use self::{controller::Controller, owners::Management, report::Metrics};
 use crate::{
+    cause::with_cause,
     cli::{self, Failure, printable},
     cloud::{self, Cloud},
     leader::Election,
@@ -180,7 +181,7 @@ impl Setup {
         let mut events = pin!(events.reflect(writer));
         while let Some(event) = events.next().await {
             match event {
-                Err(error) => warn!("cannot watch the Nodes: {}", printable(&error.to_string())),
+                Err(error) => warn!("cannot watch the Nodes: {}", printable(&with_cause(&error))),
                 Ok(watcher::Event::Init | watcher::Event::InitApply(_)) => {}
                 Ok(_) => {
                     let now = Some(nodes::read(store.state().iter().map(Arc::as_ref)));
@@ -226,7 +227,7 @@ impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         let (status, message) = match error {
             kube::Error::Api(it) => (StatusCode::from_u16(it.code).ok(), it.message.clone()),
-            error => (None, error.to_string()),
+            error => (None, with_cause(&error)),
         };
         Self::Kubernetes { status, message }
     }

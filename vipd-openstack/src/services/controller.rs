@@ -17,6 +17,7 @@ use tokio::sync::watch;
 use tracing::{debug, warn};
 
 use super::{nodes, observe, reconcile::Reconciler};
+use crate::cause::with_cause;
 use crate::cloud;
 
 pub(super) async fn run(reconciler: Arc<Reconciler>, client: Client) {
@@ -38,7 +39,7 @@ async fn follow_nodes(reconciler: &Reconciler, client: Client) {
     let mut events = pin!(events.reflect(writer));
     while let Some(event) = events.next().await {
         match event {
-            Err(error) => warn!("cannot watch the Nodes: {error}"),
+            Err(error) => warn!("cannot watch the Nodes: {}", with_cause(&error)),
             // Part of a list is not the list.
             Ok(watcher::Event::Init | watcher::Event::InitApply(_)) => {}
             Ok(_) => {
@@ -70,7 +71,7 @@ async fn follow_services(reconciler: Arc<Reconciler>, client: Client) {
         );
     let passes = passes.for_each(async |pass| {
         if let Err(controller::Error::QueueError(error)) = pass {
-            warn!("cannot watch the Services: {error}");
+            warn!("cannot watch the Services: {}", with_cause(&error));
         }
     });
     let sweeps = async {

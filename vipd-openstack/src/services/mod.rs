@@ -39,6 +39,7 @@ pub(crate) use self::nodes::server_id;
 pub use self::{identity::ID_ANNOTATION, site::discover};
 use self::{identity::INHERITED_FINALIZER, reconcile::Reconciler, site::Site};
 use crate::{
+    cause::with_cause,
     cloud::{self, Cloud},
     config::LoadBalancerConfig,
     leader::Election,
@@ -60,16 +61,16 @@ pub struct Options {
     #[arg(long)]
     pub dry_run: bool,
     /// How often to look for changes made in OpenStack by others
-    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = period)]
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = period)]
     pub resync_interval: Duration,
     /// How long the announcers get to withdraw a route before its load balancer is deleted
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = humantime::parse_duration)]
     pub withdrawal_delay: Duration,
     /// The namespace of the Lease that elects the one replica that reconciles
     #[arg(long, value_name = "NAME", default_value = "kube-system")]
     pub lease_namespace: String,
     /// How long a silent leader is waited for
-    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = period)]
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = period)]
     pub lease_duration: Duration,
 }
 
@@ -86,7 +87,7 @@ pub struct Setup {
 pub enum Error {
     #[error(transparent)]
     Cloud(#[from] cloud::Error),
-    #[error("Kubernetes: {0}")]
+    #[error("Kubernetes: {}", with_cause(.0))]
     Kubernetes(Box<kube::Error>),
     #[error(transparent)]
     Refused(#[from] Refusal),
