@@ -13,7 +13,7 @@ const MAX_BODY_BYTES: usize = 64 << 20;
 
 /// An answer that says yes.
 pub(super) struct Answer {
-    /// Such as "GET https://octavia.example/v2/lbaas/pools", for errors.
+    /// Such as `GET https://octavia.example/v2/lbaas/pools`, for errors.
     call: String,
     pub(super) headers: HeaderMap,
     pub(super) json: Value,

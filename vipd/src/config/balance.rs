@@ -67,7 +67,7 @@ pub enum BackendHost {
     Name(String),
 }
 
-/// A host, with or without a port: "192.0.2.1:80", "[2001:db8::1]:80", "master-0".
+/// A host, with or without a port: `192.0.2.1:80`, `[2001:db8::1]:80`, `master-0`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Endpoint {
     pub host: BackendHost,

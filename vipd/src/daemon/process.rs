@@ -48,10 +48,10 @@ pub struct Options {
     /// The config file
     #[arg(short, long, value_name = "FILE", default_value = crate::cli::DEFAULT_CONFIG)]
     pub config: PathBuf,
-    /// Overrides `format` under [log]
+    /// Overrides `log.format`
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     pub log_format: Option<Format>,
-    /// Overrides `level` under [log]
+    /// Overrides `log.level`
     #[arg(long, value_name = "LEVEL", ignore_case = true)]
     pub log_level: Option<Level>,
 }
