@@ -2,6 +2,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
@@ -162,6 +163,8 @@ impl Host {
         let log = log.expect("create a log");
         self.0.lab.print_on_failure(&path);
         command.stdout(log.try_clone().expect("share a log"));
+        // Our own group may be orphaned, and the kernel then thaws and hangs up its frozen members.
+        command.process_group(0);
         Process::new(self.start(command.stderr(log)), path, self.clone())
     }
 
