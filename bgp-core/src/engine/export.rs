@@ -1,7 +1,7 @@
 //! Sending our routes over an established session.
 
 use std::net::IpAddr;
-use std::{iter, mem};
+use std::{iter, mem, ptr};
 
 use bgp_wire::{AsPath, AttributeSet, EncodeError, ExtendedCommunity, NextHop, Packer};
 use ipnet::IpNet;
@@ -115,11 +115,15 @@ impl Exporter {
         if families.is_empty() {
             return;
         }
+        // Neighbours mostly share their route, and so its verdict.
+        let mut last = PerFamily::<Option<(&Route, bool)>>::default();
         for (slot, prefix, route) in table.iter() {
             let ip = Ip::of(prefix);
             if families[ip] {
-                self.outbox
-                    .update(slot, self.policy.next_hop(route, ip).is_ok());
+                last[ip].take_if(|(judged, _)| !ptr::eq(*judged, route));
+                let judge = || (route, self.policy.next_hop(route, ip).is_ok());
+                let (_, wanted) = *last[ip].get_or_insert_with(judge);
+                self.outbox.update(slot, wanted);
             }
         }
     }

@@ -24,6 +24,7 @@ impl BitSet {
     }
 
     /// Returns whether the bit is new.
+    #[inline]
     pub(super) fn insert(&mut self, bit: u32) -> bool {
         let (index, mask) = locate(bit);
         if index >= self.words.len() {
@@ -35,6 +36,7 @@ impl BitSet {
         new
     }
 
+    #[inline]
     pub(super) fn remove(&mut self, bit: u32) {
         if self.contains(bit) {
             let (index, mask) = locate(bit);
@@ -44,6 +46,7 @@ impl BitSet {
     }
 
     /// Takes a bit, going round the set so that low bits that keep returning starve no others.
+    #[inline]
     pub(super) fn pop(&mut self) -> Option<u32> {
         if self.is_empty() {
             return None;
@@ -51,8 +54,10 @@ impl BitSet {
         while self.words[self.cursor] == 0 {
             self.cursor = (self.cursor + 1) % self.words.len();
         }
-        let bit = self.cursor as u32 * 64 + self.words[self.cursor].trailing_zeros();
-        self.remove(bit);
+        let word = &mut self.words[self.cursor];
+        let bit = self.cursor as u32 * 64 + word.trailing_zeros();
+        *word &= *word - 1;
+        self.len -= 1;
         Some(bit)
     }
 

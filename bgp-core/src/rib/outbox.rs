@@ -3,6 +3,8 @@
 //! Nothing is queued but a bit for each slot. A slow peer therefore costs no more memory than a
 //! fast one, and is only ever sent a prefix's latest state.
 
+use std::ops::Range;
+
 use ipnet::IpNet;
 
 use super::bitset::BitSet;
@@ -24,8 +26,15 @@ pub(crate) struct Outbox {
     to_announce: BitSet,
 }
 
+/// Neighbours in a batch that can share an UPDATE. Most batches are a single run.
+struct Run {
+    group: (RouteId, Ip),
+    places: Range<usize>,
+}
+
 impl Outbox {
     /// Notes that the slot's route changed, and whether the peer should have it now.
+    #[inline]
     pub(crate) fn update(&mut self, slot: Slot, wanted: bool) {
         if wanted {
             self.to_withdraw.remove(slot);
@@ -86,23 +95,29 @@ impl Outbox {
         table: &mut Originated,
         mut send: impl FnMut(&Route, Ip, &[IpNet]),
     ) {
-        let mut batch = self.pop_announcements(table);
-        batch.sort_by_key(|&(group, _)| group);
-        let mut prefixes = Vec::new();
-        for group in batch.chunk_by(|a, b| a.0 == b.0) {
-            let ((id, ip), _) = group[0];
-            prefixes.clear();
-            prefixes.extend(group.iter().map(|&(_, prefix)| prefix));
+        let (prefixes, mut runs) = self.pop_announcements(table);
+        runs.sort_by_key(|run| run.group);
+        let mut joined = Vec::new();
+        for group in runs.chunk_by(|a, b| a.group == b.group) {
+            let (id, ip) = group[0].group;
+            let of_group = match group {
+                [only] => &prefixes[only.places.clone()],
+                _ => {
+                    joined.clear();
+                    joined.extend(group.iter().flat_map(|run| &prefixes[run.places.clone()]));
+                    &joined
+                }
+            };
             if let Some(route) = table.route(id) {
-                send(route, ip, &prefixes);
+                send(route, ip, of_group);
             }
         }
     }
 
-    fn pop_announcements(&mut self, table: &mut Originated) -> Vec<((RouteId, Ip), IpNet)> {
-        let mut batch = Vec::with_capacity(self.to_announce.len().min(BATCH_PREFIXES));
-        let (mut attribute_bytes, mut previous) = (0, None);
-        while batch.len() < BATCH_PREFIXES
+    fn pop_announcements(&mut self, table: &mut Originated) -> (Vec<IpNet>, Vec<Run>) {
+        let mut prefixes = Vec::with_capacity(self.to_announce.len().min(BATCH_PREFIXES));
+        let (mut runs, mut attribute_bytes) = (Vec::<Run>::new(), 0);
+        while prefixes.len() < BATCH_PREFIXES
             && attribute_bytes < BATCH_ATTRIBUTE_BYTES
             && let Some(slot) = self.to_announce.pop()
         {
@@ -112,12 +127,20 @@ impl Outbox {
             if self.sent.insert(slot) {
                 table.hold(slot);
             }
-            if previous.replace(id) != Some(id) {
-                attribute_bytes += table.route(id).map_or(0, Route::largest_update);
+            let (group, place) = ((id, Ip::of(prefix)), prefixes.len());
+            prefixes.push(prefix);
+            match runs.last_mut() {
+                Some(run) if run.group == group => run.places.end += 1,
+                last => {
+                    if last.is_none_or(|run| run.group.0 != id) {
+                        attribute_bytes += table.route(id).map_or(0, Route::largest_update);
+                    }
+                    let places = place..place + 1;
+                    runs.push(Run { group, places });
+                }
             }
-            batch.push(((id, Ip::of(prefix)), prefix));
         }
-        batch
+        (prefixes, runs)
     }
 
     /// Gives the slots back, because the session has ended.

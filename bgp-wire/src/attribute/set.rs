@@ -67,7 +67,7 @@ impl AttributeSet {
             out,
             other: &self.other,
         };
-        writer.list(Code::ORIGIN, [[self.origin as u8]]);
+        writer.fixed(Code::ORIGIN, Some([self.origin as u8]));
         writer.known(Code::AS_PATH, |out| {
             let segments = self.as_path.segments();
             if codec.four_byte_as() {
@@ -76,12 +76,12 @@ impl AttributeSet {
                 as_path::encode(segments, |asn| two_byte_asn(asn).to_be_bytes(), out);
             }
         });
-        writer.list(Code::NEXT_HOP, next_hop.map(|address| address.octets()));
-        writer.list(Code::MULTI_EXIT_DISC, self.med.map(u32::to_be_bytes));
+        writer.fixed(Code::NEXT_HOP, next_hop.map(|address| address.octets()));
+        writer.fixed(Code::MULTI_EXIT_DISC, self.med.map(u32::to_be_bytes));
         if codec.internal() {
-            writer.list(
+            writer.fixed(
                 Code::LOCAL_PREF,
-                [self.local_pref.unwrap_or(DEFAULT_LOCAL_PREF).to_be_bytes()],
+                Some(self.local_pref.unwrap_or(DEFAULT_LOCAL_PREF).to_be_bytes()),
             );
         }
         if self.atomic_aggregate {
@@ -99,7 +99,7 @@ impl AttributeSet {
                 .map(|community| community.0.to_be_bytes()),
         );
         if codec.internal() {
-            writer.list(
+            writer.fixed(
                 Code::ORIGINATOR_ID,
                 self.originator_id.map(|id| id.octets()),
             );
@@ -213,7 +213,19 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
+    /// For a value of at most five bytes, which with its header is one copy.
+    #[inline(always)]
+    fn fixed<const SIZE: usize>(&mut self, code: Code, value: Option<[u8; SIZE]>) {
+        let Some(value) = value else { return };
+        self.other_before(code);
+        let flags = code.required_flags().unwrap_or_default();
+        let mut bytes = [flags, code.0, SIZE as u8, 0, 0, 0, 0, 0];
+        bytes[3..3 + SIZE].copy_from_slice(&value);
+        self.out.extend_from_slice(&bytes[..3 + SIZE]);
+    }
+
     /// Writes nothing for an empty list, which would be malformed.
+    #[inline(always)]
     fn list<const SIZE: usize>(&mut self, code: Code, items: impl IntoIterator<Item = [u8; SIZE]>) {
         let mut items = items.into_iter().peekable();
         if items.peek().is_some() {
@@ -223,9 +235,17 @@ impl Writer<'_> {
         }
     }
 
+    #[inline(always)]
     fn known(&mut self, code: Code, put_value: impl FnOnce(&mut Vec<u8>)) {
-        self.other_while(|other| other < code);
+        self.other_before(code);
         self.put(code.required_flags().unwrap_or_default(), code, put_value);
+    }
+
+    #[inline(always)]
+    fn other_before(&mut self, code: Code) {
+        if !self.other.is_empty() {
+            self.other_while(|other| other < code);
+        }
     }
 
     fn other_while(&mut self, is_due: impl Fn(Code) -> bool) {
@@ -239,9 +259,10 @@ impl Writer<'_> {
         }
     }
 
+    #[inline(always)]
     fn put(&mut self, flags: u8, code: Code, put_value: impl FnOnce(&mut Vec<u8>)) {
         let start = self.out.len();
-        self.out.extend([flags, code.0, 0]);
+        self.out.extend_from_slice(&[flags, code.0, 0]);
         put_value(self.out);
         let [high, low] = ((self.out.len() - start - 3) as u16).to_be_bytes();
         self.out[start + 2] = low;

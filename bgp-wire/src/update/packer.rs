@@ -33,6 +33,7 @@ impl Packer {
     ///
     /// It fails if the peer could not use the next hop or the attributes, or if they leave no room
     /// for a host route.
+    #[inline]
     pub fn announce(
         codec: Codec,
         attributes: &AttributeSet,
@@ -89,23 +90,25 @@ impl Packer {
 
         let room = self.limit - self.template.len() - self.layout.max_len();
         let mut added = self.layout.put(first, out);
-        let mut result = Ok(1);
+        let (mut count, mut stranger) = (1, None);
         while added <= room
             && let Some(nlri) = prefixes.next().map(Into::into)
         {
             if !self.layout.holds(nlri) {
-                result = Err(EncodeError::WrongFamily(nlri.prefix));
+                stranger = Some(nlri.prefix);
                 break;
             }
             added += self.layout.put(nlri, out);
-            result = result.map(|count| count + 1);
+            count += 1;
         }
 
-        out.put_slice(after);
+        if !after.is_empty() {
+            out.put_slice(after);
+        }
         for offset in self.lengths {
             grow(&mut out.as_mut()[start + offset..], added);
         }
-        result
+        stranger.map_or(Ok(count), |prefix| Err(EncodeError::WrongFamily(prefix)))
     }
 
     /// Appends as many UPDATEs as the prefixes need.
@@ -120,6 +123,7 @@ impl Packer {
     }
 
     /// An UPDATE with no attributes, whose prefixes go in the Withdrawn Routes field.
+    #[inline]
     fn empty(codec: Codec, family: Family) -> Result<Self, EncodeError> {
         const USUAL_LEN: usize = 192;
         if !family.is_supported() {
@@ -161,6 +165,7 @@ impl Packer {
         );
     }
 
+    #[inline]
     fn finish(mut self) -> Result<Self, EncodeError> {
         let empty_len = self.template.len();
         let length = empty_len + self.layout.max_len();

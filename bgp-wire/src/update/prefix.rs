@@ -144,16 +144,19 @@ impl Layout {
             out.put_u32(nlri.path_id);
         }
         let bits = nlri.prefix.prefix_len();
-        out.put_u8(bits);
-        let length = address_len(bits);
+        let length = 1 + address_len(bits);
         match nlri.prefix {
             IpNet::V4(prefix) => {
                 let mask = !u32::MAX.unbounded_shr(bits.into());
-                out.put_first(length, (prefix.addr().to_bits() & mask).to_be_bytes());
+                let word = u64::from(bits) << 56 | u64::from(prefix.addr().to_bits() & mask) << 24;
+                out.put_first(length, word.to_be_bytes());
             }
-            IpNet::V6(prefix) => out.put_first(length, prefix.network().octets()),
+            IpNet::V6(prefix) => {
+                out.put_u8(bits);
+                out.put_first(length - 1, prefix.network().octets());
+            }
         }
-        self.path_id_len() + 1 + length
+        self.path_id_len() + length
     }
 
     #[inline]
