@@ -5,7 +5,7 @@ mod config;
 mod rig;
 mod withdraw;
 
-use std::{fmt::Write, thread, time::Duration};
+use std::{fmt::Write, sync::Barrier, thread, time::Duration};
 
 pub(crate) use withdraw::{withdraw_by_api, withdraw_by_cli};
 
@@ -40,9 +40,18 @@ pub(crate) fn announce(report: &mut Report<'_>, vips: u32, peers: u8) {
         |daemon| {
             let rig = Rig::start(daemon, &Setup::new(vips, peers))?;
             let mut peers = rig.open_sessions(0)?;
+            // Starting and ending the peers' threads is no part of the work.
+            let together = Barrier::new(peers.len());
             let times = thread::scope(|scope| {
                 let threads = Vec::from_iter(peers.iter_mut().map(|peer| {
-                    scope.spawn(|| Ok((peer.establish()?, peer.await_prefixes(vips)?)))
+                    scope.spawn(|| {
+                        together.wait();
+                        let times = peer
+                            .establish()
+                            .and_then(|start| Ok((start, peer.await_prefixes(vips)?)));
+                        together.wait();
+                        times
+                    })
                 }));
                 threads
                     .into_iter()
