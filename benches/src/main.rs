@@ -38,7 +38,7 @@ struct Options {
     /// The most runs of one contender on one piece of work
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
     runs: u16,
-    /// Start no further run of it after this many seconds
+    /// Start no further run of it once its runs have taken this many seconds
     #[arg(long, default_value_t = 8)]
     seconds: u64,
     /// The folder of captured BGP data

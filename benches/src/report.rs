@@ -53,22 +53,7 @@ impl<'a> Report<'a> {
         contenders: &[C],
         run: impl Fn(C) -> Result<[f64; N]>,
     ) {
-        let mut results = Vec::new();
-        for &contender in contenders
-            .iter()
-            .filter(|contender| is_chosen(self.options, contender))
-        {
-            // The lab panics when it fails, and has then printed its logs.
-            let runs = panic::catch_unwind(AssertUnwindSafe(|| self.repeat(|| run(contender))));
-            match runs.unwrap_or_else(|_| Err("the lab gave up".into())) {
-                Ok(runs) => results.push((contender, runs)),
-                Err(error) => {
-                    eprintln!("error: {work}, {contender}: {error}");
-                    println!("| {work} | {contender} | failed | | | | |");
-                    self.has_failures = true;
-                }
-            }
-        }
+        let results = self.take_turns(work, contenders, run);
         for (index, measure) in measures.into_iter().enumerate() {
             let mut first = None;
             for (contender, runs) in &results {
@@ -94,15 +79,37 @@ impl<'a> Report<'a> {
         }
     }
 
-    fn repeat<T>(&self, run: impl Fn() -> Result<T>) -> Result<Vec<T>> {
-        let start = Instant::now();
-        let mut runs = vec![run()?];
-        while runs.len() < self.options.runs.into()
-            && start.elapsed().as_secs() < self.options.seconds
-        {
-            runs.push(run()?);
+    /// One run of each in every round, so that a machine whose speed drifts favours none.
+    fn take_turns<C: Display + Copy, T>(
+        &mut self,
+        work: &str,
+        contenders: &[C],
+        run: impl Fn(C) -> Result<T>,
+    ) -> Vec<(C, Vec<T>)> {
+        let chosen = contenders.iter().filter(|it| is_chosen(self.options, it));
+        let mut entries = Vec::from_iter(chosen.map(|&it| (it, Vec::new(), Duration::ZERO)));
+        for _ in 0..self.options.runs {
+            entries.retain_mut(|(contender, runs, spent)| {
+                if !runs.is_empty() && spent.as_secs() >= self.options.seconds {
+                    return true;
+                }
+                let start = Instant::now();
+                // The lab panics when it fails, and has then printed its logs.
+                let outcome = panic::catch_unwind(AssertUnwindSafe(|| run(*contender)));
+                *spent += start.elapsed();
+                match outcome.unwrap_or_else(|_| Err("the lab gave up".into())) {
+                    Ok(figures) => runs.push(figures),
+                    Err(error) => {
+                        eprintln!("error: {work}, {contender}: {error}");
+                        println!("| {work} | {contender} | failed | | | | |");
+                        self.has_failures = true;
+                        return false;
+                    }
+                }
+                true
+            });
         }
-        Ok(runs)
+        Vec::from_iter(entries.into_iter().map(|(it, runs, _)| (it, runs)))
     }
 }
 
