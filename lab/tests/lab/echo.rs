@@ -158,5 +158,7 @@ pub(crate) fn broken(clients: &[Client]) -> BTreeMap<&str, usize> {
 #[track_caller]
 pub(crate) fn assert_all_work(clients: &mut [Client]) {
     exchange(clients);
-    assert_eq!(broken(clients), BTreeMap::new(), "of {}", clients.len());
+    let failed = (clients.iter().enumerate()).filter(|(_, client)| client.failure.is_some());
+    let failed = Vec::from_iter(failed);
+    assert!(failed.is_empty(), "of {}: {failed:?}", clients.len());
 }

@@ -98,6 +98,12 @@ impl Worker {
                 return;
             }
             self.accept(wishes);
+            // The rules await the sweep, and without them a new address resets the connections
+            // that the node's own clients have with other members.
+            if !self.is_swept && self.config.handoff.is_some() {
+                self.shared.wishes.wait([], Duration::MAX);
+                continue;
+            }
             let outcome = self.step(Instant::now());
             let trouble = outcome.as_ref().err();
             let trouble = trouble.map(|error| format!("cannot follow the kernel: {error}"));
