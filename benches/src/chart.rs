@@ -2,10 +2,10 @@
 
 use crate::report::{Row, rounded};
 
-const WIDTH: f64 = 760.0;
+const WIDTH: f64 = 790.0;
 const LINE: f64 = 22.0;
 /// Where the bars start, which is at 1.
-const LEFT: f64 = 170.0;
+const LEFT: f64 = 200.0;
 const DECADE: f64 = 100.0;
 const DECADES: u32 = 5;
 
