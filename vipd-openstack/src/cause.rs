@@ -1,15 +1,20 @@
-//! kube's errors say only "client error (Connect)", and keep the reason among their sources.
+//! The HTTP clients' errors say only "client error (Connect)", and keep the reason among their sources.
 
 use std::{error::Error, iter::successors};
 
 /// An error's text, followed by its root cause unless it names that already.
 pub(crate) fn with_cause(error: &(dyn Error + 'static)) -> String {
     let text = error.to_string();
-    let root = successors(Some(error), |&error| error.source()).last();
-    match root.map(ToString::to_string) {
-        Some(root) if !text.contains(&root) => format!("{text}: {root}"),
-        _ => text,
+    match root_cause(error) {
+        root if text.contains(&root) => text,
+        root => format!("{text}: {root}"),
     }
+}
+
+/// The text of the last of an error's sources, or its own if it has none.
+pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let chain = successors(Some(error), |&error| error.source());
+    chain.last().unwrap_or(error).to_string()
 }
 
 #[cfg(test)]

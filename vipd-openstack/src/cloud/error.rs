@@ -59,11 +59,9 @@ impl Error {
     }
 
     pub(super) fn unreachable(call: &str, error: &reqwest::Error) -> Self {
-        let error: &dyn std::error::Error = error;
-        let root = std::iter::successors(Some(error), |error| error.source()).last();
         Self::Unreachable {
             call: call.to_owned(),
-            cause: root.unwrap_or(error).to_string(),
+            cause: crate::cause::root_cause(error),
         }
     }
 }
