@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use crate::ParseError;
-use crate::text::{decimal, fields};
+use crate::text::{asn, decimal, fields};
 
 /// A standard community, written `64512:100` or by its well-known name, such as `no-export`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -106,7 +106,7 @@ impl FromStr for LargeCommunity {
         const EXPECTED: &str =
             "a large community: write three numbers up to 4294967295, like 64512:1:2";
         fields(text)
-            .and_then(|[a, b, c]| Some(Self::new(decimal(a)?, decimal(b)?, decimal(c)?)))
+            .and_then(|[a, b, c]| Some(Self::new(asn(a)?, decimal(b)?, decimal(c)?)))
             .ok_or_else(|| ParseError::new(text, EXPECTED))
     }
 }
@@ -121,10 +121,9 @@ mod tests {
         assert_eq!("NO_EXPORT".parse(), Ok(Community::NO_EXPORT));
         assert_eq!("local-AS".parse(), Ok(Community::NO_EXPORT_SUBCONFED));
         assert_eq!(Community::new(65535, 0).to_string(), "graceful-shutdown");
-        assert_eq!(
-            "4200000000:0:7".parse(),
-            Ok(LargeCommunity::new(4_200_000_000, 0, 7))
-        );
+        for text in ["4200000000:0:7", "64086.59904:0:7"] {
+            assert_eq!(text.parse(), Ok(LargeCommunity::new(4_200_000_000, 0, 7)));
+        }
     }
 
     #[test]
@@ -132,7 +131,7 @@ mod tests {
         for text in ["", "1", "1:", "65536:1", "1:2:3", "+1:2", "noexport"] {
             assert!(text.parse::<Community>().is_err(), "{text}");
         }
-        for text in ["1:2", "1:2:3:4", "1:2:4294967296"] {
+        for text in ["1:2", "1:2:3:4", "1:2:4294967296", "1.65536:2:3", "1:2.3:4"] {
             assert!(text.parse::<LargeCommunity>().is_err(), "{text}");
         }
     }

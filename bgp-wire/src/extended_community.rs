@@ -4,7 +4,7 @@ use std::{fmt, net::Ipv4Addr, str::FromStr};
 
 use crate::ParseError;
 use crate::as_path::two_byte_asn;
-use crate::text::{decimal, fields};
+use crate::text::{asn, decimal, fields};
 
 /// An extended community, as its eight bytes.
 ///
@@ -69,7 +69,7 @@ impl ExtendedCommunity {
         }
         let [name, global, local] = fields(text)?;
         let bandwidth = || {
-            let community = Self::link_bandwidth(decimal(global)?, local.parse().ok()?);
+            let community = Self::link_bandwidth(asn(global)?, local.parse().ok()?);
             community.bandwidth().map(|_| community)
         };
         match name {
@@ -90,7 +90,7 @@ impl ExtendedCommunity {
         let (kind, [a, b, c, d]) = match global.parse::<Ipv4Addr>() {
             Ok(address) => (IPV4_ADDRESS, address.octets()),
             Err(_) => {
-                let asn: u32 = decimal(global.strip_suffix('l').unwrap_or(global))?;
+                let asn = asn(global.strip_suffix('l').unwrap_or(global))?;
                 (FOUR_BYTE_AS, asn.to_be_bytes())
             }
         };
@@ -164,6 +164,17 @@ mod tests {
             let community = ExtendedCommunity(bytes.to_be_bytes());
             assert_eq!(community.to_string(), text);
             assert_eq!(text.to_uppercase().parse(), Ok(community));
+        }
+    }
+
+    #[test]
+    fn an_as_may_be_in_asdot() {
+        for (dotted, plain) in [
+            ("rt:1.10:100", "rt:65546:100"),
+            ("bandwidth:0.10:8", "bandwidth:10:8"),
+        ] {
+            let expected: ExtendedCommunity = plain.parse().unwrap();
+            assert_eq!(dotted.parse(), Ok(expected));
         }
     }
 

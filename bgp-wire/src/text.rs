@@ -30,6 +30,15 @@ pub(crate) fn decimal<T: FromStr>(text: &str) -> Option<T> {
     text.parse().ok().filter(|_| digits_only)
 }
 
+/// Parses an AS number in asplain or asdot (RFC 5396).
+pub(crate) fn asn(text: &str) -> Option<u32> {
+    let Some((high, low)) = text.split_once('.') else {
+        return decimal(text);
+    };
+    let half = |text| decimal::<u16>(text).map(u32::from);
+    Some(half(high)? << 16 | half(low)?)
+}
+
 #[cfg(feature = "serde")]
 mod as_text {
     use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
