@@ -207,6 +207,18 @@ fn the_passive_end_speaks_only_while_it_hears_the_other() {
 }
 
 #[test]
+fn the_passive_end_answers_a_peer_that_is_down_and_still_names_an_earlier_session() {
+    let mut pair = Pair::new(every(50, 3).with_passive(true), every(50, 3));
+    for (state, expected) in [
+        (BfdState::Init, BfdState::Down),
+        (BfdState::Down, BfdState::Init),
+    ] {
+        pair.forge(|packet| (packet.state, packet.your_discriminator) = (state, 9));
+        assert_eq!(pair.states()[0], expected);
+    }
+}
+
+#[test]
 fn silence_is_a_failure_after_exactly_the_detection_time_and_both_ends_learn_of_it() {
     let mut pair = Pair::up(every(50, 3), every(50, 3));
     pair.advance(ms(50));

@@ -158,8 +158,8 @@ impl Session {
 
     /// Whether it takes packets for a discriminator that is not its own.
     #[cfg(feature = "tokio")]
-    pub(crate) fn is_resuming(&self) -> bool {
-        self.listen_until.is_some()
+    pub(crate) fn takes_any_discriminator(&self) -> bool {
+        self.listen_until.is_some() || self.waits_for_peer()
     }
 
     /// Goes `AdminDown` for good, which tells the peer that the path is not at fault.
@@ -185,7 +185,10 @@ impl Session {
     pub fn handle_packet(&mut self, now: Instant, packet: &Packet) {
         let for_us = match packet.your_discriminator {
             0 => matches!(packet.state, State::Down | State::AdminDown),
-            yours => yours == self.discriminator.get() || self.listen_until.is_some(),
+            yours if yours == self.discriminator.get() || self.listen_until.is_some() => true,
+            // FRR goes on naming an earlier session of ours until it hears the next (RFC 5880 §6.8.1
+            // has it forget), and a passive end never speaks first.
+            _ => self.waits_for_peer() && packet.state == State::Down,
         };
         let valid = packet.detect_multiplier != 0 && packet.my_discriminator != 0;
         let memory = 2 * self.remote.detection_time;

@@ -167,7 +167,8 @@ impl Shared {
                         independent,
                         resume,
                     };
-                    state.bfd.start(peer, path, order);
+                    let is_leaving = |other: &PeerId| state.bfd_to_stop.contains_key(other);
+                    state.bfd.start(peer, path, order, is_leaving);
                 }
                 Action::PauseBfd { peer, time } => state.bfd.stop(&peer, Some(time)),
                 Action::StopBfd { peer } => {

@@ -155,6 +155,24 @@ fn bfd_starts_with_the_first_dial_and_has_the_c_bit_with_graceful_restart() {
 }
 
 #[test]
+fn a_passive_peers_bfd_moves_to_the_address_that_is_called_unless_it_works() {
+    let mut sim = Sim::with_peer(router().passive(true).bfd(BfdConfig::default()));
+    let call = |sim: &mut Sim, to| {
+        let link = Link::new(ip(to), (ROUTER, 49152).into());
+        sim.act(|engine, now| engine.handle_unsolicited_bfd(now, &link, false));
+        match sim.bfd_actions.last() {
+            Some(Action::StartBfd { path, .. }) => path.local,
+            other => panic!("{other:?}"),
+        }
+    };
+    for local in ["192.0.2.21", "192.0.2.22"] {
+        assert_eq!(call(&mut sim, local), ip(local));
+    }
+    report_bfd(&mut sim, BfdState::Up, 0, false);
+    assert_eq!(call(&mut sim, "192.0.2.23"), ip("192.0.2.22"));
+}
+
+#[test]
 fn hosts_of_a_subnet_that_begin_with_bfd_are_answered_within_limits() {
     let subnet = PeerConfig::subnet(net("10.0.0.0/8"), ROUTER_AS);
     let mut sim = Sim::with_peer(subnet.bfd(BfdConfig::default()));

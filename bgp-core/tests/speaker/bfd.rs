@@ -153,6 +153,21 @@ async fn admin_down_comes_only_after_the_router_has_seen_the_session_end() {
 }
 
 #[tokio::test]
+async fn a_removed_peers_admin_down_does_not_follow_its_successors_first_packet() {
+    let (router, node, far) = Far::start().await;
+    let old = far.hear().await.0.my_discriminator;
+    far.say(255, packet(BfdState::Init, old, 255)).await;
+    let id = bfd_in(&node, BfdState::Up).await.id;
+
+    node.remove_peer(&id).await.unwrap();
+    let peer = towards(&router).source(far.node.ip()).bfd(patient());
+    node.add_peer(peer.with_id("renamed")).await.unwrap();
+
+    while far.hear().await.0.my_discriminator == old {}
+    assert_ne!(far.hear().await.0.my_discriminator, old);
+}
+
+#[tokio::test]
 async fn a_packet_from_further_than_one_hop_is_ignored() {
     let (_router, node, far) = Far::start().await;
     let (first, _) = far.hear().await;
@@ -171,11 +186,19 @@ async fn junk_does_not_crowd_out_the_peers_packets() {
     stranger.set_ttl(255).unwrap();
     let mut well_formed = Vec::new();
     packet(BfdState::Up, !first.my_discriminator, 3).encode(&mut well_formed);
+    let mut junk = vec![well_formed, vec![0xff; 24], b"short".to_vec()];
+    // A first packet, with one fault each: the state Up, or a zero multiplier, length or discriminator.
+    for (offset, byte) in [(1, 0xc0), (2, 0), (3, 0), (7, 0)] {
+        let mut bytes = Vec::new();
+        packet(BfdState::Down, 0, 3).encode(&mut bytes);
+        bytes[offset] = byte;
+        junk.push(bytes);
+    }
     far.socket.set_ttl(255).unwrap();
     // Each kind alone would fill a socket's queue many times.
     for _ in 0..5000 {
         for from in [&stranger, &far.socket] {
-            for junk in [&well_formed[..], &[0xff; 24], b"short"] {
+            for junk in &junk {
                 from.send_to(junk, far.node).await.unwrap();
             }
         }

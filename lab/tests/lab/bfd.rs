@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::net::UdpSocket;
 
-use lab::{Host, Kind, Neighbor, Peer, Router, RouterConfig, Signal, Vipd, eventually};
+use lab::{
+    Host, Kind, Lab, Neighbor, Peer, Router, RouterConfig, Signal, Vipd, eventually, eventually_eq,
+};
 use serde_json::Value;
 
 use crate::rack::*;
@@ -206,6 +208,25 @@ fn passive_end_with_two_intervals_is_seen_so_by_the_router() {
     assert_silent_node(&vipd, 6.0, "with BFD");
 }
 
+/// FRR goes on naming the session that it last heard.
+#[test]
+fn passive_end_comes_up_with_a_router_that_remembers_an_earlier_session() {
+    let rack = Rack::new();
+    let router = rack.router(Kind::Frr, node(NODE_V4).bfd());
+    let passive = BFD.replace(" }", ", passive = true }");
+    let vipd = rack.vipd(TOR_V4, &passive);
+    await_watched(&router, &vipd, NODE_V4);
+
+    vipd.rewrite_config(&config(TOR_V4, ""));
+    vipd.ctl("reload");
+    let sockets = || udp_addresses(&rack.node);
+    eventually("the session has left", sockets, BTreeSet::is_empty);
+    vipd.rewrite_config(&config(TOR_V4, &passive));
+    vipd.ctl("reload");
+
+    await_watched(&router, &vipd, NODE_V4);
+}
+
 /// BIRD, with these options for BFD on its interface.
 fn bird_with_bfd(rack: &Rack, options: &str) -> Router {
     let timers = "interval 500 ms; multiplier 8;";
@@ -259,6 +280,43 @@ fn port_is_shared_whichever_starts_first(kind: Kind) {
     }
 }
 
+/// In both cases the kernel would give vipd's listener the packets of the daemon that starts later.
+#[test]
+fn listener_gives_way_to_a_later_daemon_and_returns_when_that_has_gone() {
+    let source = format!("source = '{NODE_V4}'");
+    for (kind, [of_tor, of_other, of_node], settings) in [
+        (Kind::Bird, [TOR_V4, "192.0.2.2", NODE_V4], &source[..]),
+        (Kind::Frr, [TOR_V6, "2001:db8::2", NODE_V6], ""),
+    ] {
+        let lab = Lab::new();
+        let switch = lab.switch("lan");
+        let [tor, other, own] = [("tor", 1), ("other", 2), ("node", 11)].map(|(name, n)| {
+            let host = lab.host(name);
+            let addresses = [format!("192.0.2.{n}/24"), format!("2001:db8::{n}/64")];
+            switch.attach(host.port("eth0", &[&addresses[0], &addresses[1]]));
+            host
+        });
+        let rack = Rack { tor, node: own };
+        let peer = format!("address = '{of_tor}'\n{settings}");
+        let (router, vipd) = watched(&rack, Kind::Bird, node(of_node), &peer, of_node);
+
+        let start = |kind, host, id, peer| {
+            let config = RouterConfig::new(TOR_AS, id);
+            (config.neighbor(Neighbor::new(peer, TOR_AS).bfd())).start(kind, host)
+        };
+        let others = start(Kind::Bird, &other, "192.0.2.2", of_node);
+        let mut beside = start(kind, &rack.node, NODE_V4, of_other);
+        others.await_bfd(&[of_node]);
+        beside.await_bfd(&[of_other]);
+        await_watched(&router, &vipd, of_node);
+
+        beside.kill();
+        let listeners = || rack.node.run("ss -Hlun sport = :3784").lines().count();
+        eventually_eq("the number of listeners", listeners, 1);
+        assert_eq!(vipd.await_established().times_established, 1);
+    }
+}
+
 /// RFC 5882 §4.1.
 #[test]
 fn router_without_bfd_still_gets_its_routes() {
@@ -294,6 +352,17 @@ fn beside_another_bfd_daemon_the_session_runs_without_bfd_until_the_port_is_free
         status.contains("3784") && status.contains("BFD"),
         "{status}"
     );
+
+    // A reload still changes such a peer, and adds one.
+    let changed = config(TOR_V4, &format!("{BFD}\nfamilies = ['ipv4']"));
+    vipd.rewrite_config(&format!(
+        "{changed}[[peer]]\naddress = '192.0.2.9'\nasn = {TOR_AS}\n{BFD}"
+    ));
+    vipd.ctl("reload");
+    router.await_table(&[VIP_V4]);
+    assert_eq!(vipd.peers().len(), 2);
+    vipd.rewrite_config(&changed);
+    vipd.ctl("reload");
 
     drop(other);
     await_watched(&router, &vipd, NODE_V4);

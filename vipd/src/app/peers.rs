@@ -56,28 +56,36 @@ impl Peers {
         if !self.failed.is_empty() {
             self.set_all(&wanted).await;
         }
-        // Where another daemon has the BFD port, a session without BFD is better than none.
+        self.do_without_bfd(peers).await;
+    }
+
+    /// Where another daemon has the BFD port, a session without BFD is better than none. Returns the
+    /// peers that run so.
+    async fn do_without_bfd(&mut self, peers: &[Peer]) -> Vec<PeerId> {
+        let mut running = Vec::new();
         for peer in peers.iter().filter(|peer| peer.bfd.is_some()) {
-            if self.failed.contains_key(&peer.id)
-                && !self.running.contains_key(&peer.id)
+            if matches!(self.failed.get(&peer.id), Some(Error::Io { .. }))
                 && let Some(plain) = (Peer {
                     bfd: None,
                     ..peer.clone()
                 })
                 .resolve(&self.gateways)
-            {
                 // If this fails too, BFD was not the cause, and the first error stands.
-                let _ = self.set(&peer.id, &plain).await;
+                && self.set(&peer.id, &plain).await.is_ok()
+            {
+                running.push(peer.id.clone());
             }
         }
+        running
     }
 
     /// Tries the new and the changed ones, and disturbs no other session. Returns the first that the
     /// speaker refuses for a reason of its own, unless it did so before.
     pub(super) async fn try_out(&mut self, peers: &[Peer]) -> Option<String> {
-        let known = Vec::from_iter(self.failed.keys().cloned());
+        let mut known = Vec::from_iter(self.failed.keys().cloned());
         let wanted = self.resolve(peers);
         self.set_all(&wanted).await;
+        known.extend(self.do_without_bfd(peers).await);
         let is_news = |(id, error): &(&PeerId, &Error)| {
             !known.contains(id) && !matches!(error, Error::DuplicatePeer(_))
         };

@@ -122,6 +122,8 @@ async fn serve(
 }
 
 /// With a task gone, routes would stay that nobody vouches for. They go with the sessions.
+///
+/// The hook runs before the speaker can catch a panic, so the daemon never outlives its speaker.
 fn exit_on_panic(log: Log) {
     std::panic::set_hook(Box::new(move |panic| {
         // This makes room in the queue.

@@ -71,7 +71,10 @@ impl Peer {
         local: IpAddr,
     ) {
         let is_shared = self.config.source.is_none() && common.shared.contains(local);
-        if self.bfd.is_none() && !is_shared {
+        // The node may have another address by now. If we dial, that finds it out.
+        let is_idle =
+            |watch: &BfdWatch| watch.status.state == BfdState::Down && !self.config.dials();
+        if self.bfd.as_ref().is_none_or(is_idle) && !self.is_established() && !is_shared {
             self.bfd_first_at = self.member_of.is_some().then_some(now);
             self.expected_source = Some(local);
         }

@@ -149,8 +149,15 @@ impl Bfd {
         Ok(worker)
     }
 
-    pub(super) fn start(&self, peer: PeerId, path: BfdPath, order: Order) {
-        self.change(|state| state.sessions.start(Instant::now(), peer, path, order));
+    /// `is_leaving` tells the peers whose sessions are about to be stopped.
+    pub(super) fn start(
+        &self,
+        peer: PeerId,
+        path: BfdPath,
+        order: Order,
+        is_leaving: impl Fn(&PeerId) -> bool,
+    ) {
+        self.change(|state| (state.sessions).start(Instant::now(), peer, path, order, is_leaving));
     }
 
     pub(super) fn stop(&self, peer: &PeerId, pause: Option<Duration>) {
@@ -275,9 +282,12 @@ impl State {
         self.sessions.receive(now, &ready, epoll);
 
         let takes_callers = self.next_callers_at.is_none_or(|at| at <= now);
+        let mut has_strays = false;
         for (is_multihop, listener) in self.ports.listeners() {
             listener.receive(now, &ready, epoll, |envelope, bytes| {
-                if let Some(caller) = self.sessions.handle_stray(is_multihop, envelope, bytes)
+                let stray = self.sessions.handle_stray(is_multihop, envelope, bytes);
+                has_strays |= stray.is_some();
+                if let Some(caller) = stray.and_then(|it| Caller::of(&it, envelope, is_multihop))
                     && takes_callers
                     && self.news.callers.len() < MAX_CALLERS
                 {
@@ -287,11 +297,12 @@ impl State {
             });
         }
         let deadline = self.sessions.advance(now, epoll, &mut self.news);
+        let review = self.ports.review(now, has_strays, epoll);
         let rests = self
             .ports
             .listeners()
             .filter_map(|(_, it)| it.rests_until());
-        rests.chain(deadline).min()
+        rests.chain(deadline).chain(review).min()
     }
 }
 

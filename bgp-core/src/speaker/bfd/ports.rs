@@ -31,9 +31,17 @@ const FIRST_SOURCE_PORT: u16 = 49152;
 const PACKETS_PER_PERIOD: u32 = 32;
 const PERIOD: Duration = Duration::from_millis(10);
 
-/// The addresses that peers need, each with its listener unless another daemon was there first.
+/// The least time between two looks for another daemon.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+
 #[derive(Default)]
-pub(super) struct Ports(BTreeMap<SocketAddr, Option<Receiver>>);
+pub(super) struct Ports {
+    /// The addresses that peers need, each with its listener unless another daemon has one.
+    listeners: BTreeMap<SocketAddr, Option<Receiver>>,
+    /// Those whose listener gave way to a daemon that came later.
+    ceded: BTreeSet<SocketAddr>,
+    next_review: Option<Instant>,
+}
 
 impl Ports {
     /// The address that the peer's packets come to, if it has BFD.
@@ -65,9 +73,10 @@ impl Ports {
         epoll: &Epoll,
         mut vacate: impl FnMut(SocketAddr),
     ) -> Result<(), Error> {
-        self.0.retain(|address, _| wanted.contains(address));
+        self.listeners.retain(|address, _| wanted.contains(address));
+        self.ceded.retain(|address| wanted.contains(address));
         for &address in wanted {
-            if self.0.contains_key(&address) {
+            if self.listeners.contains_key(&address) {
                 continue;
             }
             vacate(address);
@@ -78,14 +87,36 @@ impl Ports {
                 };
                 failed_to(format!("bind the BFD port {address}{hint}"))(cause)
             })?;
-            self.0.insert(address, listener);
+            self.listeners.insert(address, listener);
         }
         Ok(())
     }
 
+    /// Gives way to a daemon that came later, for as long as it stays. Returns when to come back.
+    ///
+    /// The kernel prefers our listener to that daemon's if ours names an address, or if the other is
+    /// FRR's for IPv6. Packets that are for none of our sessions are the sign of that.
+    pub(super) fn review(
+        &mut self,
+        now: Instant,
+        has_strays: bool,
+        epoll: &Epoll,
+    ) -> Option<Instant> {
+        if (has_strays || !self.ceded.is_empty()) && self.next_review.is_none_or(|at| at <= now) {
+            self.next_review = Some(now + REVIEW_INTERVAL);
+            for (&address, listener) in &mut self.listeners {
+                if listener.take().is_some() || self.ceded.remove(&address) {
+                    *listener = listen_again(address, epoll).ok();
+                    self.ceded.extend(listener.is_none().then_some(address));
+                }
+            }
+        }
+        self.next_review.filter(|_| !self.ceded.is_empty())
+    }
+
     /// Each with whether it is on the multihop port.
     pub(super) fn listeners(&mut self) -> impl Iterator<Item = (bool, &mut Receiver)> {
-        (self.0.iter_mut())
+        (self.listeners.iter_mut())
             .filter_map(|(address, it)| Some((address.port() == MULTIHOP_PORT, it.as_mut()?)))
     }
 }
@@ -101,6 +132,27 @@ fn listen(address: SocketAddr, epoll: &Epoll) -> io::Result<Option<Receiver>> {
         bound => bound?,
     }
     socket.set_reuse_address(true)?;
+    into_listener(socket, address, epoll).map(Some)
+}
+
+/// Fails if another daemon listens on the port. The sessions' sockets may stay open meanwhile.
+fn listen_again(address: SocketAddr, epoll: &Epoll) -> io::Result<Receiver> {
+    // No host has these addresses (RFC 7600 §4.8, RFC 6666), so only a wildcard socket clashes.
+    let unused: IpAddr = match address {
+        SocketAddr::V4(_) => Ipv4Addr::new(192, 0, 0, 8).into(),
+        SocketAddr::V6(_) => Ipv6Addr::new(0x100, 0, 0, 0, 0, 0, 0, 1).into(),
+    };
+    let trial = receiving_socket(address)?;
+    trial.bind(&SocketAddr::new(unused, address.port()).into())?;
+    // Closing it would not do, since a child process that is being started may hold a copy.
+    trial.set_reuse_address(true)?;
+    let socket = receiving_socket(address)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    into_listener(socket, address, epoll)
+}
+
+fn into_listener(socket: Socket, address: SocketAddr, epoll: &Epoll) -> io::Result<Receiver> {
     let filter = Filter {
         is_ipv4: address.is_ipv4(),
         min_ttl: match address.port() {
@@ -109,7 +161,7 @@ fn listen(address: SocketAddr, epoll: &Epoll) -> io::Result<Option<Receiver>> {
         },
         addressees: Addressees::Any,
     };
-    Receiver::new(socket, filter, epoll).map(Some)
+    Receiver::new(socket, filter, epoll)
 }
 
 fn receiving_socket(address: SocketAddr) -> io::Result<Socket> {

@@ -47,6 +47,16 @@ pub(in crate::speaker) struct Caller {
 }
 
 impl Caller {
+    /// A router that is down calls, even if it still names a session of an earlier process.
+    pub(super) fn of(packet: &Packet, envelope: &Envelope, is_multihop: bool) -> Option<Self> {
+        (packet.state == BfdState::Down).then_some(Self {
+            from: envelope.from,
+            to: envelope.to,
+            interface: envelope.interface,
+            is_multihop,
+        })
+    }
+
     pub(in crate::speaker) fn link(&self) -> Link {
         let link = Link::new(self.to, SocketAddr::new(self.from, 0));
         (interface_name(self.interface).into_iter()).fold(link, Link::interface)
@@ -59,12 +69,22 @@ impl Sessions {
     }
 
     /// Starts and resumes in one step, so that a resumed session says nothing before it has listened.
-    pub(super) fn start(&mut self, now: Instant, peer: PeerId, path: BfdPath, order: Order) {
+    pub(super) fn start(
+        &mut self,
+        now: Instant,
+        peer: PeerId,
+        path: BfdPath,
+        order: Order,
+        is_leaving: impl Fn(&PeerId) -> bool,
+    ) {
         if let Some(running) = self.of(&peer) {
             return running.obey(now, order);
         }
-        // A path has one session. One that is still stopping sends a last packet and goes.
-        for mut old in (self.0).extract_if(.., |old| old.peer.is_none() && old.path == path) {
+        // A path has one session. One on its way out goes now, or its AdminDown would end the new one.
+        let gives_way = |old: &mut Running| {
+            old.peer.as_ref().is_none_or(&is_leaving) && look_alike(&old.path, &path)
+        };
+        for mut old in self.0.extract_if(.., gives_way) {
             old.transmit(now);
         }
         let discriminator = loop {
@@ -139,25 +159,19 @@ impl Sessions {
         }
     }
 
-    /// Takes a packet that came to a listener, and returns its sender if that wants a new session.
+    /// Takes a packet that came to a listener, and returns it if it is for no session.
     pub(super) fn handle_stray(
         &mut self,
         is_multihop: bool,
         envelope: &Envelope,
         bytes: &[u8],
-    ) -> Option<Caller> {
+    ) -> Option<Packet> {
         let packet = Packet::decode(bytes).ok()?;
         // RFC 5880 §6.3: once the peer knows our discriminator, that alone finds the session. Of
-        // those found by their path, only one that is being resumed takes an unknown discriminator.
+        // those found by their path, only one that is resuming or passive takes an unknown discriminator.
         let on_path = || (self.0.iter()).position(|it| it.expects(is_multihop, envelope));
         let Some(index) = self.named(packet.your_discriminator).or_else(on_path) else {
-            let is_call = packet.your_discriminator == 0 && packet.state == BfdState::Down;
-            return is_call.then_some(Caller {
-                from: envelope.from,
-                to: envelope.to,
-                interface: envelope.interface,
-                is_multihop,
-            });
+            return Some(packet);
         };
         if self.0[index].path.multihop == is_multihop {
             self.0[index].handle_packet(envelope.ttl, &packet);
@@ -215,7 +229,7 @@ impl Running {
 
     fn addressees(&self) -> Addressees {
         let ours = self.session.discriminator().get();
-        if self.session.is_resuming() {
+        if self.session.takes_any_discriminator() {
             Addressees::Any
         } else if self.has_key && self.session.status().state == BfdState::Up {
             // Whoever lacks the key must not be able to fill the queue.
@@ -273,4 +287,11 @@ impl Running {
             .flatten()
             .min()
     }
+}
+
+/// Whether a router would take the packets on these two paths for those of one session.
+fn look_alike(a: &BfdPath, b: &BfdPath) -> bool {
+    let interfaces = a.interface.as_ref().zip(b.interface.as_ref());
+    (a.local, a.remote, a.multihop) == (b.local, b.remote, b.multihop)
+        && interfaces.is_none_or(|(a, b)| a == b)
 }
