@@ -50,7 +50,13 @@ fn a_route_keeps_its_attributes_and_is_never_passed_on() {
 
 #[test]
 fn a_link_local_next_hop_comes_with_its_interface() {
-    let (mut sim, id) = Sim::established(learner(), open());
+    let mut sim = Sim::with_peer(learner());
+    let id = sim.latest();
+    // The session's own address is on another interface than the router.
+    let link = engine::Link::new(NODE.into(), (ROUTER, 179).into());
+    let link = link.interface("lo").attached_to("eth0");
+    sim.act(|engine, now| engine.handle_connected(now, id, link));
+    sim.handshake(id, open());
     let (global, link_local) = ("::".parse().unwrap(), "fe80::1".parse().ok());
     let next_hop = bgp_wire::NextHop::V6 { global, link_local };
     let codec = sim.wire(id).router_codec();

@@ -38,12 +38,12 @@ pub(super) async fn watch(daemon: Daemon) -> Result<(), Refusal> {
 }
 
 async fn look(daemon: &Daemon) -> Result<Vec<String>, Refusal> {
-    let peers = daemon.shown.speaker.peers().await.into_iter();
-    let drawing =
-        peers.filter(|peer| peer.announced > 0 && peer.families.contains(&Family::IPV4_UNICAST));
-    let mut interfaces = BTreeSet::from_iter(drawing.filter_map(|peer| peer.interface));
-    interfaces.retain(|name| reverse_path::is_strict(name));
-    if interfaces.is_empty() {
+    let mut peers = daemon.shown.speaker.peers().await;
+    peers.retain(|peer| peer.announced > 0 && peer.families.contains(&Family::IPV4_UNICAST));
+    // Most nodes filter loosely or not at all, and are spared a thread and a list of their links.
+    let interfaces = BTreeSet::from_iter(peers.iter().filter_map(|peer| peer.interface.as_deref()));
+    let may_be_strict = |name: &str| name == "lo" || reverse_path::is_strict(name);
+    if !interfaces.into_iter().any(may_be_strict) {
         return Ok(Vec::new());
     }
     let vips = daemon
@@ -51,7 +51,7 @@ async fn look(daemon: &Daemon) -> Result<Vec<String>, Refusal> {
         .reads
         .call(|node, _| sample(&node.intent))
         .await?;
-    let found = spawn_blocking(move || reverse_path::warnings(&interfaces, &vips)).await;
+    let found = spawn_blocking(move || reverse_path::warnings(&peers, &vips)).await;
     // A sandbox may forbid netlink, and then there is nothing to tell.
     Ok(found.ok().and_then(Result::ok).unwrap_or_default())
 }

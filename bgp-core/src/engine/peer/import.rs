@@ -57,7 +57,8 @@ impl Importer {
             external: terms.remote_asn != terms.local_asn,
             router_id: terms.remote_id,
             address: link.remote.ip(),
-            interface: link.interface.clone(),
+            // The local address may be on a loopback, where no link-local next hop is.
+            interface: link.attached_to.clone().or_else(|| link.interface.clone()),
         });
     }
 

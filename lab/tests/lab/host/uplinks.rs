@@ -1,5 +1,6 @@
 //! A node with two links.
 
+use lab::raw::{Message, Update};
 use lab::{Kind, Neighbor, Responder, RouterConfig, Transport, Vipd, eventually_eq, ip};
 
 use super::{VIP, await_routed, await_warning};
@@ -40,6 +41,53 @@ fn loss_of_carrier_ends_the_session_and_removes_its_next_hop() {
     vipd.await_peer("the other was left alone", |peer| {
         peer.times_established == 1
     });
+}
+
+/// A route reflector or a route server names next hops other than its own.
+#[test]
+fn next_hop_goes_with_its_carrier_though_its_session_is_on_another_link() {
+    let (rack, other) = second_uplink();
+    let settings = config(TOR_V4, "accept = 'all'\nhold-time = '0s'");
+    let (vipd, mut peer) =
+        rack.scripted(&managed(&format!("host.install-routes = true\n{settings}")));
+    peer.establish(tor_open());
+    let routes = [("10.1.0.0/16", TOR_V4), ("10.2.0.0/16", "10.5.0.1")];
+    for (prefix, hop) in routes {
+        peer.send(Message::Update(Update::announce(prefix, &[TOR_AS], hop)));
+    }
+    let gateways = || routes.map(|(prefix, _)| rack.node.gateways(prefix));
+    let both = routes.map(|(_, hop)| vec![ip(hop)]);
+    eventually_eq("the next hops", gateways, both.clone());
+
+    other.run("ip link set eth0 down");
+    eventually_eq("the next hops", gateways, [vec![ip(TOR_V4)], vec![]]);
+    other.run("ip link set eth0 up");
+    eventually_eq("the next hops", gateways, both);
+    assert_eq!(vipd.await_established().times_established, 1);
+}
+
+#[test]
+fn reverse_path_warning_names_the_link_to_the_router_whatever_the_sessions_address() {
+    let from_loopback = "source = '10.9.0.1'\nmultihop = 2";
+    for (neighbor, peer, settings) in [
+        (node("10.9.0.1").multihop(2), TOR_V4, from_loopback),
+        (node(NODE_V6), TOR_V6, ""),
+        (node("fe80::11%eth0"), "fe80::1%eth0", ""),
+    ] {
+        let (rack, _management) = second_uplink();
+        for (host, n) in [(&rack.tor, 1), (&rack.node, 11)] {
+            host.run(&format!("ip address add 2001:db8::{n}/64 dev eth0 nodad"));
+            host.run(&format!("ip address add fe80::{n}/64 dev eth0 nodad"));
+        }
+        rack.node.run("ip address add 10.9.0.1/32 dev lo");
+        (rack.tor).run(&format!("ip route add 10.9.0.1 via {NODE_V4}"));
+        rack.node.run("ip route add default via 10.5.0.1");
+        rack.node.sysctl("net/ipv4/conf/eth0/rp_filter", "1");
+        let _router = rack.router(Kind::Bird, neighbor.dual_stack());
+        let vipd = rack.vipd(peer, settings);
+
+        await_warning(&vipd, "on eth0, because replies would leave by eth1", true);
+    }
 }
 
 #[test]

@@ -294,16 +294,15 @@ pub(crate) fn defaults() -> io::Result<Vec<Route>> {
 }
 
 /// The route that the policy rules and tables choose for such a packet, with all its next hops.
-pub(crate) fn matching(netlink: &mut Netlink, from: Ipv4Addr, to: Ipv4Addr) -> Option<Route> {
+pub(crate) fn matching(netlink: &mut Netlink, from: Option<IpAddr>, to: IpAddr) -> Option<Route> {
+    let length = |address| IpNet::from(address).prefix_len();
     let mut message = RouteMessage::default();
-    message.header.address_family = AddressFamily::Inet;
-    message.header.source_prefix_length = 32;
-    message.header.destination_prefix_length = 32;
+    message.header.address_family = family(to);
+    message.header.source_prefix_length = from.map_or(0, length);
+    message.header.destination_prefix_length = length(to);
     message.header.flags = RouteFlags::FibMatch;
-    message.attributes = vec![
-        RouteAttribute::Source(RouteAddress::Inet(from)),
-        RouteAttribute::Destination(RouteAddress::Inet(to)),
-    ];
+    message.attributes = vec![RouteAttribute::Destination(to.into())];
+    (message.attributes).extend(from.map(|from| RouteAttribute::Source(from.into())));
     netlink
         .get(&Request::new(GET, 0, &message), Route::parse)
         .ok()?

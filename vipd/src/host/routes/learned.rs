@@ -13,7 +13,7 @@ use std::{
 
 use bgp_core::{Event, Query, ReceivedRoute, Speaker, State};
 use ipnet::IpNet;
-use netlink_packet_route::route::RouteType;
+use netlink_packet_route::{link::LinkFlags, route::RouteType};
 use netlink_sys::protocols::NETLINK_ROUTE;
 use tokio::{
     sync::watch,
@@ -25,6 +25,7 @@ use crate::host::{
     Shared,
     kernel::{
         self,
+        link::Link,
         netlink::Netlink,
         route::{self, Hop, Route},
     },
@@ -218,8 +219,14 @@ impl Installer {
         let inherited = (self.inherited)
             .get_or_insert_with(|| installed.iter().map(|route| route.prefix).collect());
 
-        let links = kernel::links(&mut netlink)?.into_values();
-        let links = HashMap::<_, _>::from_iter(links.map(|link| (link.name, link.index)));
+        let links = Vec::from_iter(kernel::links(&mut netlink)?.into_values());
+        let mut dead = DeadLinks::among(&links);
+        for route in &installed {
+            if route.hops.iter().any(|hop| dead.has(&mut netlink, *hop)) {
+                inherited.remove(&route.prefix);
+            }
+        }
+        let links = HashMap::<_, _>::from_iter(links.iter().map(|link| (&link.name, link.index)));
         let hop = |(address, interface): &NextHop| Hop {
             gateway: Some(*address),
             link: *interface
@@ -227,8 +234,13 @@ impl Installer {
                 .and_then(|name| links.get(name))
                 .unwrap_or(&0),
         };
-        let wanted = wanted.into_iter().map(|(prefix, hops)| {
-            Route::unicast(prefix, table, metric, hops.iter().map(hop).collect())
+        let wanted = wanted.into_iter().filter_map(|(prefix, hops)| {
+            let live = hops
+                .iter()
+                .map(hop)
+                .filter(|hop| !dead.has(&mut netlink, *hop));
+            let route = Route::unicast(prefix, table, metric, live.collect());
+            (!route.hops.is_empty()).then_some(route)
         });
         let mut changes = changes(installed, wanted);
         // Once peers have sent a route again as it was, it is this run's.
@@ -240,6 +252,34 @@ impl Installer {
             matches!(change, Change::Create(_)) || !inherited.contains(&change.route().prefix)
         });
         apply(&mut netlink, &changes)
+    }
+}
+
+/// The links that have no carrier. The kernel goes on using a next hop on one, and a session that
+/// runs over another link goes on vouching for it.
+struct DeadLinks {
+    indexes: BTreeSet<u32>,
+    /// Whether each gateway that was looked up is on one of them.
+    gateways: HashMap<IpAddr, bool>,
+}
+
+impl DeadLinks {
+    fn among(links: &[Link]) -> Self {
+        let dead = (links.iter()).filter(|link| !link.flags.contains(LinkFlags::LowerUp));
+        Self {
+            indexes: dead.map(|link| link.index).collect(),
+            gateways: HashMap::new(),
+        }
+    }
+
+    fn has(&mut self, netlink: &mut Netlink, hop: Hop) -> bool {
+        let (Some(gateway), 0, false) = (hop.gateway, hop.link, self.indexes.is_empty()) else {
+            return self.indexes.contains(&hop.link);
+        };
+        *self.gateways.entry(gateway).or_insert_with(|| {
+            let is_dead = |way: &Hop| way.gateway.is_none() && self.indexes.contains(&way.link);
+            route::matching(netlink, None, gateway).is_some_and(|way| way.hops.iter().all(is_dead))
+        })
     }
 }
 

@@ -3,11 +3,21 @@
 //! Such an interface takes a packet only if the reply could leave by it. That fails where BGP draws
 //! traffic to one interface, and the default route points to another.
 
-use std::{collections::BTreeSet, io, net::Ipv4Addr};
+use std::{
+    collections::BTreeSet,
+    io,
+    net::{IpAddr, Ipv4Addr},
+};
 
+use bgp_core::PeerStatus;
 use netlink_sys::protocols::NETLINK_ROUTE;
 
-use crate::host::kernel::{self, link::LOOPBACK, netlink::Netlink, route, sysctl};
+use crate::host::kernel::{
+    self,
+    link::{LOOPBACK, Link},
+    netlink::Netlink,
+    route, sysctl,
+};
 
 const STRICT: u32 = 1;
 /// Stands for any client that the default route leads to, since no network has it (RFC 7600 §4.8).
@@ -19,20 +29,35 @@ pub(crate) fn is_strict(interface: &str) -> bool {
     settings.into_iter().max() == Some(STRICT)
 }
 
-/// A warning for each of the `strict` interfaces that the replies from some VIP cannot leave by.
-pub(crate) fn warnings(strict: &BTreeSet<String>, vips: &[Ipv4Addr]) -> io::Result<Vec<String>> {
+/// A warning for each strict interface that leads to one of `peers`, and that the replies from some
+/// VIP cannot leave by.
+pub(crate) fn warnings(peers: &[PeerStatus], vips: &[Ipv4Addr]) -> io::Result<Vec<String>> {
     let mut netlink = Netlink::open(NETLINK_ROUTE)?;
     let links = kernel::links(&mut netlink)?;
-    let mut way_back = |vip| {
+    let mut uplinks = BTreeSet::new();
+    for peer in peers {
+        match peer.address {
+            Some(IpAddr::V6(address)) if address.is_unicast_link_local() => {
+                let is_its = |link: &&Link| peer.interface.as_ref() == Some(&link.name);
+                uplinks.extend(links.values().find(is_its).map(|link| link.index));
+            }
+            // The session's own address may be on a loopback or a dummy, where no packet arrives.
+            address => {
+                let way =
+                    address.and_then(|to| route::matching(&mut netlink, peer.local_address, to));
+                uplinks.extend(way.iter().flat_map(|way| &way.hops).map(|hop| hop.link));
+            }
+        }
+    }
+    let mut way_back = |vip: Ipv4Addr| {
         // The kernel refuses a source that the node does not have, as with an address that is translated.
-        let mut from = |source| route::matching(&mut netlink, source, DISTANT_CLIENT);
-        from(vip).or_else(|| from(Ipv4Addr::UNSPECIFIED))
+        let mut from = |source| route::matching(&mut netlink, source, DISTANT_CLIENT.into());
+        from(Some(vip.into())).or_else(|| from(None))
     };
     let routes = Vec::from_iter(vips.iter().filter_map(|&vip| way_back(vip)));
-    let watched = links
-        .values()
-        .filter(|link| link.index != LOOPBACK && strict.contains(&link.name));
-    let warning = |link: &kernel::link::Link| {
+    let uplinks = uplinks.iter().filter_map(|index| links.get(index));
+    let watched = uplinks.filter(|link| link.index != LOOPBACK && is_strict(&link.name));
+    let warning = |link: &Link| {
         let misses = |route: &&route::Route| route.hops.iter().all(|hop| hop.link != link.index);
         let other = links.get(&routes.iter().find(misses)?.hops.first()?.link)?;
         let (name, other) = (&link.name, &other.name);
