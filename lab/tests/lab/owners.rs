@@ -43,8 +43,9 @@ fn the_keepers_example_owns_a_probed_vip_and_its_peer_for_as_long_as_it_runs() {
 fn a_client_cannot_take_an_address_of_the_node() {
     let rack = Rack::new();
     let vipd = open_node(&rack);
-    for taken in [NODE_V6, "203.0.113.8/29"] {
-        rack.node.run("ip address replace 203.0.113.9/32 dev lo");
+    // The second address comes after vipd has first looked at the node.
+    for (added, taken) in [("203.0.113.1", NODE_V6), ("203.0.113.9", "203.0.113.8/29")] {
+        rack.node.run(&format!("ip address add {added}/32 dev lo"));
         let set = rack.node.write(
             "set.toml",
             &format!("[[vip]]\nname = 'a'\naddresses = '{taken}'"),

@@ -1,12 +1,12 @@
 //! Keeps the speaker's peers in line with the intent's.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, io};
 
 use bgp_core::{Error, PeerConfig, PeerId, Speaker};
 
 use super::Daemon;
 use crate::{
-    host,
+    host::{self, Facts},
     model::{
         peer::{self, Gateway, Peer},
         refusal::Refusal,
@@ -165,7 +165,7 @@ impl Daemon {
         let mut peers = self.peers.lock().await;
         let wanted = self.wanted_peers().await?;
         if wanted.iter().any(Peer::is_a_gateway)
-            && let Ok(facts) = host::facts().await
+            && let Ok(facts) = self.facts().await
         {
             peers.gateways = facts.gateways;
         }
@@ -183,7 +183,7 @@ impl Daemon {
 
     /// Tells the intent which addresses no client may take.
     pub(super) async fn read_own_addresses(&self) -> Result<(), Refusal> {
-        let facts = host::facts().await;
+        let facts = self.facts().await;
         let facts = facts.map_err(|error| {
             Refusal::reported(format!("cannot read this node's addresses: {error}"))
         })?;
@@ -196,5 +196,12 @@ impl Daemon {
         own.push(self.shown.speaker.router_id().into());
         self.call(|node, _| node.intent.set_own_addresses(own))
             .await
+    }
+
+    async fn facts(&self) -> io::Result<Facts> {
+        match &self.shown.host {
+            Some(host) => host.facts().await,
+            None => host::facts().await,
+        }
     }
 }

@@ -91,6 +91,8 @@ struct Shared {
     orders: watch::Sender<Order>,
     routes_disturbed: Notify,
     status: Mutex<Status>,
+    /// The last that were read, with the worker's count of the node's changes before that.
+    facts: Mutex<Option<(u64, Facts)>>,
     totals: Totals,
     sample: watch::Sender<monitor::Sample>,
 }
@@ -113,6 +115,7 @@ impl Host {
             orders: watch::Sender::new(order(config)),
             routes_disturbed: Notify::new(),
             status: Mutex::default(),
+            facts: Mutex::default(),
             totals: Totals::default(),
             sample: watch::Sender::default(),
         });
@@ -188,6 +191,23 @@ impl Host {
         self.shared().orders.send_replace(Order::Stop);
         self.settle().await;
         self.shared().orders.closed().await;
+    }
+
+    /// The kernel walks every VIP to list the node's addresses and routes, so they are read only if
+    /// the worker has seen them change.
+    pub(crate) async fn facts(&self) -> io::Result<Facts> {
+        let (asker, answer) = oneshot::channel();
+        self.post(|inbox| inbox.askers.push(asker));
+        let Ok(changes) = answer.await else {
+            return facts().await;
+        };
+        let known = lock(&self.shared().facts).clone();
+        if let Some((_, facts)) = known.filter(|&(as_of, _)| as_of == changes) {
+            return Ok(facts);
+        }
+        let facts = facts().await?;
+        *lock(&self.shared().facts) = Some((changes, facts.clone()));
+        Ok(facts)
     }
 
     pub(crate) fn warnings(&self) -> Vec<String> {

@@ -42,6 +42,8 @@ pub(super) struct Inbox {
     pub stop: bool,
     /// They are dropped once all of this is done.
     pub waiters: Vec<oneshot::Sender<()>>,
+    /// Each is told how often the node itself has changed, up to the moment of asking.
+    pub askers: Vec<oneshot::Sender<u64>>,
     pub progress: Option<Progress>,
     /// Each comes with the revision of the VIP for which it was taken.
     pub censuses: HashMap<Name, (u64, Census)>,
@@ -61,6 +63,9 @@ pub(super) struct Worker {
     reporter: Reporter,
     unreported: BTreeSet<Name>,
     waiters: Vec<oneshot::Sender<()>>,
+    askers: Vec<oneshot::Sender<u64>>,
+    /// How often links, the node's own addresses or its default routes have changed.
+    node_changes: u64,
     /// Whether the daemon has named all its VIPs.
     is_swept: bool,
     is_stopping: bool,
@@ -88,6 +93,8 @@ impl Worker {
             reporter: Reporter::new(reports),
             unreported: BTreeSet::new(),
             waiters: Vec::new(),
+            askers: Vec::new(),
+            node_changes: 0,
             is_swept: false,
             is_stopping: false,
             is_reshaped: true,
@@ -120,6 +127,7 @@ impl Worker {
 
     fn accept(&mut self, mut inbox: Inbox, now: Instant) {
         self.waiters.append(&mut inbox.waiters);
+        self.askers.append(&mut inbox.askers);
         if let Some(progress) = inbox.progress {
             let is_filtered = progress.is_arp_filtered;
             self.is_reshaped |= mem::replace(&mut self.is_arp_filtered, is_filtered) != is_filtered;
@@ -273,7 +281,12 @@ impl Worker {
     }
 
     fn notice(&mut self) -> io::Result<()> {
+        let askers = mem::take(&mut self.askers);
         let changes = self.kernel.take_changes()?;
+        self.node_changes += u64::from(changes.node);
+        for asker in askers {
+            let _ = asker.send(self.node_changes);
+        }
         if changes.node || changes.routes {
             self.shared.routes_disturbed.notify_one();
         }
