@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::net::UdpSocket;
 
 use lab::{Host, Vipd, consistently, eventually, eventually_eq};
+use serde_json::Value;
 
 use super::site::{OVER_IPV4, OVER_IPV6, SHORT_GRACE, Site, VIP, addresses, await_alive};
 use crate::echo::{Client, PORT, Server, assert_all_work, exchange, open_many};
@@ -205,6 +206,25 @@ fn rules_and_tunnel_come_back_and_leave_nothing_when_handoff_is_turned_off() {
     eventually_eq("what is left", || rules() + &tunnel(), "");
     await_alive(&vipds[1], 2);
     assert_eq!(Client::open(&site.client, VIP[0]).server, "node0");
+}
+
+#[test]
+fn members_hear_of_a_verdict_that_changes_no_chain() {
+    let site = Site::new();
+    let vipds = ready_cluster(&site, "");
+    let rules = || {
+        let all = site.nodes[0].run("nft --handle list ruleset");
+        let answering = all.lines().filter(|line| line.contains("udp sport set"));
+        Vec::from_iter(answering.map(str::to_owned))
+    };
+    let is_serving = || vipds[1].json::<Value>("status")["handoff_members"][0]["serving"].as_bool();
+    eventually_eq("the first node serving", is_serving, Some(true));
+    let before = rules();
+    assert_eq!(before.len(), 2, "{before:?}");
+
+    set_ready(&vipds[0], "down");
+    eventually_eq("the first node serving", is_serving, Some(false));
+    assert_eq!(rules(), before);
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! Passes a TCP segment that reached the wrong node to the one that owns its connection, and a new
 //! connection that this node does not want to the member that the routers would choose.
 
+mod answers;
 mod liveness;
+mod message;
 mod rules;
 pub(crate) mod tunnel;
 
@@ -16,6 +18,7 @@ use std::{
 use ipnet::IpNet;
 
 use self::{
+    answers::Answers,
     liveness::{Asker, Liveness, State},
     rules::Plan,
     tunnel::Tunnel,
@@ -197,11 +200,16 @@ impl Handoff {
             return self.error = failure.or(self.error.take());
         };
         let plan = self.plan(tunnel, all);
+        let answers = Answers {
+            is_serving: self.totals.serving > 0,
+            digest_port: liveness::digest_port(self.totals.served_digest),
+        };
         let changes = || {
             let prefixes = all.to_write(self.written.is_none()).into_iter();
             let mut changes = Vec::from_iter(prefixes.map(|prefix| self.elements(prefix, all)));
-            if self.written.as_ref() != Some(&plan) {
-                changes.extend(rules::tables(&plan));
+            match self.written.as_ref() == Some(&plan) {
+                true => changes.push(answers.update()),
+                false => changes.extend(rules::tables(&plan, answers)),
             }
             changes
         };
@@ -302,8 +310,6 @@ impl Handoff {
             states: peers().map(Liveness::state).collect(),
             classes: prefixes.classes.clone(),
             holds_resets: peers().any(Liveness::holds_resets),
-            is_serving: self.totals.serving > 0,
-            digest_port: liveness::digest_port(self.totals.served_digest),
         }
     }
 

@@ -31,7 +31,9 @@ use std::{
 use ipnet::IpNet;
 
 use super::{
-    liveness::{IDLE_PORT, SERVING_PORT, State, TRACKED_PORT, UNTRACKED_PORT},
+    answers::{Answers, DIGEST, STATE},
+    liveness::{State, TRACKED_PORT, UNTRACKED_PORT},
+    message::Message,
     tunnel::{ADMITTED, ANSWERER, ASKER, NEXT_HOPS, Peer, Tunnel, mac},
 };
 use crate::{
@@ -66,24 +68,6 @@ const OURS: u128 = 1 << 118;
 /// The chains must see tracking state (-200) but untranslated addresses (-110).
 const PRIORITY: i32 = -150;
 
-/// What a packet in the tunnel is, which its TTL tells. Offers are above 128.
-///
-/// Release 0.1 knows only `Offer` and `Return`, and takes each of the others for one of those.
-#[derive(Clone, Copy)]
-enum Message {
-    Offer,
-    /// An offer that asks the owner for a claim.
-    Search,
-    /// An offer to the member that has claimed the connection.
-    Direct,
-    /// A SYN for the members of this rank or a better one.
-    Round(u8),
-    Return,
-    Claim,
-    DirectReturn,
-    RoundReturn(u8),
-}
-
 /// All that the chains are made from.
 #[derive(PartialEq, Eq)]
 pub(super) struct Plan {
@@ -92,11 +76,9 @@ pub(super) struct Plan {
     pub states: Vec<State>,
     pub classes: BTreeSet<Class>,
     pub holds_resets: bool,
-    pub is_serving: bool,
-    pub digest_port: u16,
 }
 
-pub(super) fn tables(plan: &Plan) -> [Change; 2] {
+pub(super) fn tables(plan: &Plan, answers: Answers) -> [Change; 2] {
     Version::BOTH.map(|version| {
         let table = table(version);
         let mut builder = Builder {
@@ -105,6 +87,9 @@ pub(super) fn tables(plan: &Plan) -> [Change; 2] {
             version,
             plan,
         };
+        if version == Version::V4 {
+            answers.add_maps(&mut builder.out);
+        }
         builder.add_sets();
         builder.add_guard();
         builder.add_arrival();
@@ -326,18 +311,10 @@ impl<'a> Builder<'a> {
                 may_have_socket(),
                 Accept,
             ]);
-            let state = if self.plan.is_serving {
-                SERVING_PORT
-            } else {
-                IDLE_PORT
-            };
-            for (question, answer) in [
-                (TRACKED_PORT, state),
-                (UNTRACKED_PORT, self.plan.digest_port),
-            ] {
+            for (question, answer) in [(TRACKED_PORT, STATE), (UNTRACKED_PORT, DIGEST)] {
                 let turn_round = [
                     Assign(DestinationPort, SourcePort),
-                    SourcePort.assign(answer),
+                    Assign(SourcePort, Transport.mapped(answer)),
                     Assign(Destination(version), Source(version)),
                     Source(version).assign(IpAddr::V4(ANSWERER)),
                     goto("give_back"),
@@ -667,21 +644,6 @@ impl<'a> Builder<'a> {
 
     fn base(&mut self, name: &str, stage: Stage, priority: i32, rules: Vec<Rule>) {
         (self.out).base_chain(self.table, name, Hook::Filter(stage, priority), rules);
-    }
-}
-
-impl Message {
-    fn ttl(self) -> u8 {
-        match self {
-            Self::Offer => 255,
-            Self::Search => 250,
-            Self::Direct => 240,
-            Self::Round(rank) => 200 + 2 * rank,
-            Self::Return => 128,
-            Self::Claim => 120,
-            Self::DirectReturn => 110,
-            Self::RoundReturn(rank) => 80 + 2 * rank,
-        }
     }
 }
 

@@ -210,6 +210,7 @@ fn declare(message: &mut Attributes, set: &Set) {
         Target::Nothing => 0,
         Target::Address(version) => map_to(layout(&[Type::Address(version)])),
         Target::Endpoint(version) => map_to(layout(&[Type::Address(version), Type::Port])),
+        Target::Port => map_to(layout(&[Type::Port])),
         Target::Chain => map_to((VERDICT, 0)),
         Target::Counter => {
             message.number(15, COUNTER);

@@ -100,6 +100,7 @@ pub(crate) enum Target {
     Nothing,
     Address(Version),
     Endpoint(Version),
+    Port,
     Chain,
     Counter,
 }
