@@ -36,6 +36,9 @@ use crate::model::{
 };
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// How long a VIP lingers before its connections are first counted. That walks the kernel's tables,
+/// and many a VIP is back by then, as a new one is that only waited for its endpoints.
+const FIRST_CENSUS: Duration = Duration::from_millis(250);
 const LONGEST_REST: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -125,6 +128,7 @@ impl Monitor {
 
     fn accept(&mut self, inbox: Inbox) {
         for (name, watched) in inbox.vips {
+            let was_counting = !self.lingering.is_empty();
             self.lingering.remove(&name);
             self.forwarded.remove(&name);
             self.sampler.handle_change();
@@ -133,8 +137,8 @@ impl Monitor {
                 continue;
             };
             if watched.vip.presence == Presence::Linger {
+                self.census.expect_run(FIRST_CENSUS, was_counting);
                 self.lingering.insert(name.clone());
-                self.census.hurry();
             }
             self.forwarded
                 .extend(watched.needs_forwarding.then(|| name.clone()));
@@ -263,6 +267,12 @@ impl Pace {
 
     fn hurry(&mut self) {
         self.regular = self.soonest;
+    }
+
+    /// Has the job run after `delay`, unless it is in use and due before that.
+    fn expect_run(&mut self, delay: Duration, is_in_use: bool) {
+        let at = self.soonest.max(Instant::now() + delay);
+        self.regular = if is_in_use { at.min(self.regular) } else { at };
     }
 
     fn rest(&mut self, started: Instant) {
