@@ -1,5 +1,7 @@
 //! A set of small numbers, one bit each.
 
+use std::ops::Range;
+
 use super::prefix_map::grown_to;
 
 /// A set of slot numbers.
@@ -94,6 +96,40 @@ impl BitSet {
     }
 }
 
+/// The bits of some numbers that lie in one word.
+#[inline]
+pub(super) fn mask(numbers: Range<usize>) -> u64 {
+    !u64::MAX.unbounded_shl(numbers.len() as u32) << (numbers.start % 64)
+}
+
+/// The numbers in the word at `index`, as runs without a gap.
+#[inline]
+pub(super) fn ranges(index: usize, mut word: u64) -> impl Iterator<Item = Range<usize>> {
+    std::iter::from_fn(move || {
+        let first = (word != 0).then(|| word.trailing_zeros())?;
+        let start = index * 64 + first as usize;
+        let numbers = start..start + (word >> first).trailing_ones() as usize;
+        word &= !mask(numbers.clone());
+        Some(numbers)
+    })
+}
+
 fn locate(bit: u32) -> (usize, u64) {
     (bit as usize / 64, 1 << (bit % 64))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_is_cut_into_runs_and_put_together_again() {
+        let runs = |word| Vec::from_iter(ranges(1, word).map(|run| (run.start, run.end)));
+        assert_eq!(runs(0), []);
+        assert_eq!(runs(u64::MAX), [(64, 128)]);
+        assert_eq!(runs(1 << 63 | 0b1101), [(64, 65), (66, 68), (127, 128)]);
+        for word in [0, u64::MAX, 1 << 63 | 0b1101, 0x5555_5555_5555_5555] {
+            assert_eq!(ranges(3, word).map(mask).sum::<u64>(), word);
+        }
+    }
 }

@@ -2,10 +2,14 @@
 
 use std::ops::Bound;
 
+use prefetch_index::prefetch_index;
+
 /// The last two octets of a prefix, and then its length.
 pub(super) type Key = u32;
 
-pub(super) type Leaf = Vec<(Key, u32)>;
+type Leaf = Vec<(Key, u32)>;
+
+const ENTRIES_PER_CACHE_LINE: usize = 8;
 
 /// The most entries that leaves hold on average. They then fill four cache lines.
 const LEAF_LEN: usize = 32;
@@ -24,7 +28,7 @@ pub(super) struct Block {
 
 impl Block {
     pub(super) fn get(&self, key: Key) -> Option<u32> {
-        let leaf = self.leaf(key)?;
+        let leaf = self.leaves.get(self.leaf_of(key))?;
         Some(leaf[search(leaf, key).ok()?].1)
     }
 
@@ -73,10 +77,19 @@ impl Block {
         entries.map(|&(key, _)| key)
     }
 
-    /// Where the key belongs.
     #[inline]
-    pub(super) fn leaf(&self, key: Key) -> Option<&Leaf> {
-        self.leaves.get(self.leaf_of(key))
+    pub(super) fn prefetch_index(&self, key: Key) {
+        prefetch_index(&self.leaves, self.leaf_of(key));
+    }
+
+    /// Covers a leaf of the usual length, and the place after its last entry.
+    #[inline]
+    pub(super) fn prefetch_leaf(&self, key: Key) {
+        if let Some(leaf) = self.leaves.get(self.leaf_of(key)) {
+            for line in 0..=LEAF_LEN / ENTRIES_PER_CACHE_LINE {
+                prefetch_index(leaf, leaf.len().min(line * ENTRIES_PER_CACHE_LINE));
+            }
+        }
     }
 
     /// Takes a step for each entry, and frees each leaf after its last.

@@ -26,6 +26,19 @@ struct Entry<T> {
     references: u32,
 }
 
+/// A value to intern. Hashing it is a step of its own, which a caller can fit in while it waits.
+pub(super) struct Hashed<'a, Q: ?Sized> {
+    value: &'a Q,
+    hash: u64,
+}
+
+impl<'a, Q: Hash + ?Sized> Hashed<'a, Q> {
+    pub(super) fn new(value: &'a Q) -> Self {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(value);
+        Self { value, hash }
+    }
+}
+
 impl<T> Default for Interner<T> {
     fn default() -> Self {
         Self {
@@ -38,12 +51,12 @@ impl<T> Default for Interner<T> {
 
 impl<T> Interner<T> {
     /// Takes one reference to `value`, and calls `own` if it is new.
-    pub(super) fn intern<Q>(&mut self, value: &Q, own: impl FnOnce(&Q) -> T) -> u32
+    pub(super) fn intern<Q>(&mut self, value: Hashed<'_, Q>, own: impl FnOnce(&Q) -> T) -> u32
     where
         T: Borrow<Q>,
-        Q: Hash + Eq + ?Sized,
+        Q: Eq + ?Sized,
     {
-        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(value);
+        let Hashed { value, hash } = value;
         if let Some(&id) = self.shard(hash).get(&(hash as u32))
             && self.get(id).is_some_and(|known| known.borrow() == value)
         {

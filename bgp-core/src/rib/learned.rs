@@ -7,7 +7,7 @@ use std::{fmt, mem};
 
 use ipnet::IpNet;
 
-use super::interner::Interner;
+use super::interner::{Hashed, Interner};
 use super::journal::Journal;
 use super::prefix_map::{PREFETCHED, PrefixMap};
 use crate::config::Accept;
@@ -54,13 +54,20 @@ impl Learned {
     /// Gives `prefixes`, all of one family, the packed `path`. Returns whether anything changed.
     pub(crate) fn insert(&mut self, ip: Ip, path: &[u8], prefixes: &[IpNet]) -> bool {
         let (table, stale) = (&mut self.fresh[ip], &mut self.stale[ip]);
-        let id = table.paths.intern(path, |path| {
+        // A large table is not in the cache. Its misses overlap with the hashing and the interning.
+        let first = &prefixes[..prefixes.len().min(PREFETCHED)];
+        table.routes.prefetch_index(first);
+        let hashed = Hashed::new(path);
+        table.routes.prefetch_leaves(first);
+        let id = table.paths.intern(hashed, |path| {
             table.path_bytes += path.len();
             path.into()
         });
         let mut changed = false;
-        for group in prefixes.chunks(PREFETCHED) {
-            table.routes.prefetch(group);
+        for (number, group) in prefixes.chunks(PREFETCHED).enumerate() {
+            if number > 0 {
+                table.routes.prefetch_leaves(group);
+            }
             for &prefix in group {
                 stale.remove(prefix);
                 table.paths.retain(id);

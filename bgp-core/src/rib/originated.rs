@@ -4,10 +4,11 @@
 
 use std::collections::BTreeSet;
 use std::mem;
+use std::ops::Range;
 
 use ipnet::IpNet;
 
-use super::interner::Interner;
+use super::interner::{Hashed, Interner};
 use super::prefix_map::PrefixMap;
 use crate::Route;
 use crate::family::Ip;
@@ -16,14 +17,18 @@ use crate::family::Ip;
 pub(crate) type Slot = u32;
 
 /// The number of an interned [`Route`].
-pub(super) type RouteId = u32;
+type RouteId = u32;
 
 /// Further prefixes that are withdrawn during a graceful restart go with End-of-RIB.
 const MAX_STALE: usize = 1 << 20;
 
+/// What a slot has is in three lists, so that a run of slots is compared and copied as a whole.
 #[derive(Debug, Default)]
 pub(crate) struct Originated {
-    entries: Vec<Entry>,
+    prefixes: Vec<IpNet>,
+    groups: Vec<Group>,
+    /// How many sessions have been sent the prefix and not its withdrawal.
+    holders: Vec<u32>,
     slots: PrefixMap,
     free: Vec<Slot>,
     routes: Interner<Route>,
@@ -32,13 +37,24 @@ pub(crate) struct Originated {
     stale: BTreeSet<Slot>,
 }
 
-#[derive(Debug)]
-struct Entry {
-    prefix: IpNet,
-    /// `None` once withdrawn.
-    route: Option<RouteId>,
-    /// How many sessions have been sent the prefix and not its withdrawal.
-    holders: u32,
+/// A route and a family in one number. Prefixes that have the same can share an UPDATE.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Group(u32);
+
+impl Group {
+    const WITHDRAWN: Self = Self(u32::MAX);
+
+    fn new(route: RouteId, ip: Ip) -> Self {
+        Self(route << 1 | ip as u32)
+    }
+
+    pub(super) fn route(self) -> Option<RouteId> {
+        (self != Self::WITHDRAWN).then_some(self.0 >> 1)
+    }
+
+    pub(super) fn ip(self) -> Ip {
+        Ip::BOTH[self.0 as usize & 1]
+    }
 }
 
 impl Originated {
@@ -49,11 +65,12 @@ impl Originated {
 
     /// Gives `prefixes` this route, and returns the slots for which that is a change.
     pub(crate) fn announce(&mut self, prefixes: &[IpNet], route: &Route) -> Vec<(Slot, Ip)> {
-        let id = self.routes.intern(route, Route::clone);
+        let id = self.routes.intern(Hashed::new(route), Route::clone);
         let mut changed = Vec::with_capacity(prefixes.len());
         for &prefix in prefixes {
             let slot = self.slot_for(prefix);
-            let previous = self.entries[slot as usize].route.replace(id);
+            let group = Group::new(id, Ip::of(prefix));
+            let previous = mem::replace(&mut self.groups[slot as usize], group).route();
             if previous == Some(id) {
                 continue;
             }
@@ -71,7 +88,7 @@ impl Originated {
     /// Returns the prefix's slot, if it was announced.
     pub(crate) fn withdraw(&mut self, prefix: IpNet) -> Option<Slot> {
         let slot = self.slots.get(prefix)?;
-        let route = self.entries[slot as usize].route.take()?;
+        let route = mem::replace(&mut self.groups[slot as usize], Group::WITHDRAWN).route()?;
         self.routes.release(route);
         self.announced -= 1;
         self.free_if_unused(slot);
@@ -93,11 +110,11 @@ impl Originated {
 
     /// The slots that were withdrawn during a graceful restart, and not announced since.
     pub(crate) fn stale_slots(&self) -> Vec<(Slot, Ip)> {
-        let unannounced = |&slot: &Slot| match self.entry(slot) {
-            (prefix, None) => Some((slot, Ip::of(prefix))),
-            (_, Some(_)) => None,
-        };
-        self.stale.iter().filter_map(unannounced).collect()
+        let is_withdrawn = |&&slot: &&Slot| self.groups[slot as usize] == Group::WITHDRAWN;
+        let withdrawn = self.stale.iter().filter(is_withdrawn);
+        withdrawn
+            .map(|&slot| (slot, Ip::of(self.prefix(slot))))
+            .collect()
     }
 
     pub(crate) fn forget_stale(&mut self) {
@@ -108,67 +125,78 @@ impl Originated {
 
     pub(crate) fn get(&self, prefix: IpNet) -> Option<(Slot, &Route)> {
         let slot = self.slots.get(prefix)?;
-        Some((slot, self.route(self.entries[slot as usize].route?)?))
+        Some((slot, self.route(self.groups[slot as usize])?))
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Slot, IpNet, &Route)> {
-        let entries = (0..).zip(&self.entries);
-        entries.filter_map(|(slot, entry)| Some((slot, entry.prefix, self.route(entry.route?)?)))
+        let slots = (0..).zip(&self.prefixes).zip(&self.groups);
+        slots.filter_map(|((slot, &prefix), &group)| Some((slot, prefix, self.route(group)?)))
     }
 
-    /// The family and the route of every slot, in groups of 64.
-    pub(super) fn in_words(
-        &self,
-    ) -> impl Iterator<Item = impl Iterator<Item = (Ip, Option<RouteId>)>> {
-        let describe = |entry: &Entry| (Ip::of(entry.prefix), entry.route);
-        self.entries
-            .chunks(64)
-            .map(move |entries| entries.iter().map(describe))
+    /// The number after that of the last slot.
+    pub(super) fn end(&self) -> usize {
+        self.prefixes.len()
     }
 
-    pub(super) fn entry(&self, slot: Slot) -> (IpNet, Option<RouteId>) {
-        let entry = &self.entries[slot as usize];
-        (entry.prefix, entry.route)
+    /// Cuts some slots into runs that each have one group.
+    pub(super) fn runs(&self, slots: Range<usize>) -> impl Iterator<Item = (Range<usize>, Group)> {
+        let (mut start, mut rest) = (slots.start, &self.groups[slots]);
+        std::iter::from_fn(move || {
+            let &group = rest.first()?;
+            // A loop that cannot end early compares many at once, and nearly always they are alike.
+            let is_one_run = rest.last() == Some(&group)
+                && rest.iter().fold(true, |all, &other| all & (other == group));
+            let len = match is_one_run {
+                true => rest.len(),
+                false => rest.iter().take_while(|&&other| other == group).count(),
+            };
+            (start, rest) = (start + len, &rest[len..]);
+            Some((start - len..start, group))
+        })
     }
 
-    pub(super) fn route(&self, id: RouteId) -> Option<&Route> {
-        self.routes.get(id)
+    pub(super) fn prefix(&self, slot: Slot) -> IpNet {
+        self.prefixes[slot as usize]
+    }
+
+    pub(super) fn prefixes(&self, slots: Range<usize>) -> &[IpNet] {
+        &self.prefixes[slots]
+    }
+
+    pub(super) fn route(&self, group: Group) -> Option<&Route> {
+        self.routes.get(group.route()?)
     }
 
     /// Keeps the slot until `release`, so that its withdrawal can still name the prefix.
     pub(super) fn hold(&mut self, slot: Slot) {
-        self.entries[slot as usize].holders += 1;
+        self.holders[slot as usize] += 1;
+    }
+
+    pub(super) fn hold_all(&mut self, slots: Range<usize>) {
+        self.holders[slots].iter_mut().for_each(|count| *count += 1);
     }
 
     pub(super) fn release(&mut self, slot: Slot) {
-        self.entries[slot as usize].holders -= 1;
+        self.holders[slot as usize] -= 1;
         self.free_if_unused(slot);
     }
 
     fn slot_for(&mut self, prefix: IpNet) -> Slot {
         *self.slots.get_or_insert_with(prefix, || {
-            let entry = Entry {
-                prefix,
-                route: None,
-                holders: 0,
-            };
             if let Some(slot) = self.free.pop() {
-                self.entries[slot as usize] = entry;
+                self.prefixes[slot as usize] = prefix;
                 return slot;
             }
-            self.entries.push(entry);
-            self.entries.len() as Slot - 1
+            self.prefixes.push(prefix);
+            self.groups.push(Group::WITHDRAWN);
+            self.holders.push(0);
+            self.prefixes.len() as Slot - 1
         })
     }
 
     fn free_if_unused(&mut self, slot: Slot) {
-        if let Entry {
-            prefix,
-            route: None,
-            holders: 0,
-        } = self.entries[slot as usize]
-        {
-            self.slots.remove(prefix);
+        if self.groups[slot as usize] == Group::WITHDRAWN && self.holders[slot as usize] == 0 {
+            self.slots.remove(self.prefix(slot));
             self.free.push(slot);
         }
     }

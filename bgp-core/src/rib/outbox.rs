@@ -7,12 +7,12 @@ use std::ops::Range;
 
 use ipnet::IpNet;
 
-use super::bitset::BitSet;
-use super::originated::{Originated, RouteId, Slot};
+use super::bitset::{BitSet, mask, ranges};
+use super::originated::{Group, Originated, Slot};
 use crate::Route;
 use crate::family::{Families, Ip, PerFamily};
 
-/// The most prefixes in a batch. A withdrawal waits behind no more than one batch.
+/// About the most prefixes in a batch. A withdrawal waits behind no more than one batch.
 const BATCH_PREFIXES: usize = 4096;
 /// Roughly the most attribute bytes in a batch.
 const BATCH_ATTRIBUTE_BYTES: usize = 256 * 1024;
@@ -28,7 +28,7 @@ pub(crate) struct Outbox {
 
 /// Neighbours in a batch that can share an UPDATE. Most batches are a single run.
 struct Run {
-    group: (RouteId, Ip),
+    group: Group,
     places: Range<usize>,
 }
 
@@ -48,30 +48,27 @@ impl Outbox {
     }
 
     /// Does [`update`](Self::update) for every announced slot of these families, 64 at a time.
-    /// `is_wanted` is asked once for each run of slots that share a route and a family.
+    /// `is_wanted` is asked once for each run of slots that share a group.
     pub(crate) fn update_all(
         &mut self,
         table: &Originated,
         families: Families,
         is_wanted: impl Fn(&Route, Ip) -> bool,
     ) {
-        let mut last = PerFamily::<Option<(RouteId, bool)>>::default();
-        for (index, entries) in table.in_words().enumerate() {
+        let mut last = PerFamily::<Option<(Group, bool)>>::default();
+        for (index, start) in (0..table.end()).step_by(64).enumerate() {
             let (mut wanted, mut unwanted) = (0, 0);
-            for (bit, (ip, id)) in entries.enumerate() {
-                let Some(id) = id.filter(|_| families[ip]) else {
+            for (slots, group) in table.runs(start..table.end().min(start + 64)) {
+                let ip = group.ip();
+                let Some(route) = table.route(group).filter(|_| families[ip]) else {
                     continue;
                 };
-                let verdict = match last[ip] {
-                    Some((known, verdict)) if known == id => verdict,
-                    _ => {
-                        let verdict = table.route(id).is_some_and(|route| is_wanted(route, ip));
-                        last[ip] = Some((id, verdict));
-                        verdict
-                    }
-                };
-                wanted |= u64::from(verdict) << bit;
-                unwanted |= u64::from(!verdict) << bit;
+                let known = last[ip].filter(|&(known, _)| known == group);
+                last[ip] = known.or_else(|| Some((group, is_wanted(route, ip))));
+                match last[ip] {
+                    Some((_, true)) => wanted |= mask(slots),
+                    _ => unwanted |= mask(slots),
+                }
             }
             self.to_announce.change_word(index, unwanted, wanted);
             self.to_withdraw
@@ -113,7 +110,7 @@ impl Outbox {
     pub(crate) fn take_withdrawals(&mut self, table: &mut Originated) -> PerFamily<Vec<IpNet>> {
         let mut batch = PerFamily::<Vec<IpNet>>::default();
         for slot in std::iter::from_fn(|| self.to_withdraw.pop()).take(BATCH_PREFIXES) {
-            let (prefix, _) = table.entry(slot);
+            let prefix = table.prefix(slot);
             batch[Ip::of(prefix)].push(prefix);
             self.sent.remove(slot);
             table.release(slot);
@@ -133,7 +130,6 @@ impl Outbox {
         runs.sort_by_key(|run| run.group);
         let mut joined = Vec::new();
         for group in runs.chunk_by(|a, b| a.group == b.group) {
-            let (id, ip) = group[0].group;
             let of_group = match group {
                 [only] => &prefixes[only.places.clone()],
                 _ => {
@@ -142,8 +138,8 @@ impl Outbox {
                     &joined
                 }
             };
-            if let Some(route) = table.route(id) {
-                send(route, ip, of_group);
+            if let Some(route) = table.route(group[0].group) {
+                send(route, group[0].group.ip(), of_group);
             }
         }
     }
@@ -157,37 +153,28 @@ impl Outbox {
         let (mut runs, mut attribute_bytes) = (Vec::<Run>::new(), 0);
         // A slot leaves `to_announce` and joins `sent` together with the others of its word.
         while let Some((index, word)) = self.to_announce.next_word() {
-            let (mut left, was_sent) = (word, self.sent.word(index));
-            while left != 0
-                && prefixes.len() < BATCH_PREFIXES
-                && attribute_bytes < BATCH_ATTRIBUTE_BYTES
-            {
-                let bit = left.trailing_zeros();
-                left &= left - 1;
-                let slot = index as Slot * 64 + bit;
-                if was_sent & (1 << bit) == 0 {
-                    table.hold(slot);
+            let mut taken = 0;
+            for (slots, group) in ranges(index, word).flat_map(|slots| table.runs(slots)) {
+                if prefixes.len() >= BATCH_PREFIXES || attribute_bytes >= BATCH_ATTRIBUTE_BYTES {
+                    break;
                 }
-                let (prefix, Some(id)) = table.entry(slot) else {
-                    continue;
-                };
-                let (group, place) = ((id, Ip::of(prefix)), prefixes.len());
-                prefixes.push(prefix);
+                taken |= mask(slots.clone());
+                let places = prefixes.len()..prefixes.len() + slots.len();
+                prefixes.extend_from_slice(table.prefixes(slots));
                 match runs.last_mut() {
-                    Some(run) if run.group == group => run.places.end += 1,
+                    Some(run) if run.group == group => run.places.end = places.end,
                     last => {
-                        if last.is_none_or(|run| run.group.0 != id) {
-                            attribute_bytes += table.route(id).map_or(0, &size);
+                        if last.is_none_or(|run| run.group.route() != group.route()) {
+                            attribute_bytes += table.route(group).map_or(0, &size);
                         }
-                        let places = place..place + 1;
                         runs.push(Run { group, places });
                     }
                 }
             }
-            let taken = word & !left;
+            ranges(index, taken & !self.sent.word(index)).for_each(|slots| table.hold_all(slots));
             self.to_announce.change_word(index, taken, 0);
             self.sent.change_word(index, 0, taken);
-            if left != 0 {
+            if taken != word {
                 break;
             }
         }

@@ -1,14 +1,13 @@
 //! An ordered map from prefixes to small numbers.
 
 use std::collections::BTreeMap;
-use std::hint::black_box;
 use std::mem;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::ops::Bound;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
-use super::block::{Block, Key, Leaf};
+use super::block::{Block, Key};
 
 /// About as many cache misses as a processor can wait for together.
 pub(super) const PREFETCHED: usize = 16;
@@ -42,27 +41,26 @@ impl PrefixMap {
         }
     }
 
-    /// Brings the places of the first [`PREFETCHED`] prefixes into the cache. Each loop is short, so
-    /// the processor waits for all its misses at once, where inserts would wait for each in turn.
-    pub(super) fn prefetch(&self, prefixes: &[IpNet]) {
-        let leaf = |prefix: &IpNet| {
+    /// Has the processor fetch where the leaves of some prefixes are, and does not wait for that.
+    #[inline]
+    pub(super) fn prefetch_index(&self, prefixes: &[IpNet]) {
+        (self.blocks(prefixes)).for_each(|(block, key)| block.prefetch_index(key));
+    }
+
+    /// Has it fetch the leaves themselves, so that their inserts do not each wait in turn.
+    #[inline]
+    pub(super) fn prefetch_leaves(&self, prefixes: &[IpNet]) {
+        (self.blocks(prefixes)).for_each(|(block, key)| block.prefetch_leaf(key));
+    }
+
+    fn blocks(&self, prefixes: &[IpNet]) -> impl Iterator<Item = (&Block, Key)> {
+        prefixes.iter().filter_map(|prefix| {
             let IpNet::V4(prefix) = prefix else {
                 return None;
             };
             let ((a, b), key) = pack_v4(*prefix);
-            self.v4.get(a)?.get(b)?.leaf(key)
-        };
-        let mut leaves: [Option<&Leaf>; PREFETCHED] = [None; PREFETCHED];
-        for (place, prefix) in leaves.iter_mut().zip(prefixes) {
-            *place = leaf(prefix);
-        }
-        let leaves = black_box(leaves.map(|leaf| leaf.map_or(&[][..], Vec::as_slice)));
-        for quarter in 0..=4 {
-            let samples = leaves.iter().take(prefixes.len());
-            let samples =
-                samples.filter_map(|leaf| leaf.get(leaf.len().saturating_sub(1) * quarter / 4));
-            black_box(samples.fold(0_u32, |sum, entry| sum ^ entry.0));
-        }
+            Some((self.v4.get(a)?.get(b)?, key))
+        })
     }
 
     pub(super) fn insert(&mut self, prefix: IpNet, value: u32) -> Option<u32> {
