@@ -57,7 +57,7 @@ impl LocalConfig {
             tls: file.api.tcp.as_ref().map(|tcp| tcp.tls.clone()),
         });
         let own = addresses.iter().copied();
-        let own = own.filter(|address| file.vip_of(address.addr().into()).is_none());
+        let own = own.filter(|address| !file.is_vip(address.addr()));
         let own = peer::by_preference(own, &settings.peers, gateways);
         for vip in &mut file.vips {
             match vip.on_node(&own) {

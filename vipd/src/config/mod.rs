@@ -85,8 +85,6 @@ pub struct Config {
     pub(crate) peers: Vec<Peer>,
     pub(crate) domains: Vec<Domain>,
     pub(crate) vips: Vec<Arc<Vip>>,
-    /// Every VIP address in order, with the VIP's place in `vips`.
-    addresses: Vec<(IpNet, u32)>,
 }
 
 impl Config {
@@ -129,7 +127,6 @@ impl Config {
             listen,
             peers,
             vips: Vec::new(),
-            addresses: Vec::new(),
         };
         if asn.is_none() && config.domains.is_empty() {
             return Err(top.error("asn", "this key is required, above the first [table]"));
@@ -159,12 +156,12 @@ impl Config {
             vips.push(Arc::new(vip));
         }
         self.vips = vips;
-        for (index, vip) in (0..).zip(&self.vips) {
-            self.addresses
-                .extend(vip.addresses.iter().map(|&address| (address, index)));
+        let mut addresses = Vec::new();
+        for (index, vip) in (0u32..).zip(&self.vips) {
+            addresses.extend(vip.addresses.iter().map(|&address| (address, index)));
         }
-        self.addresses.sort_unstable();
-        match self.addresses.array_windows().find(|[a, b]| a.0 == b.0) {
+        addresses.sort_unstable();
+        match addresses.array_windows().find(|[a, b]| a.0 == b.0) {
             Some(&[(address, first), (_, second)]) => {
                 let problem =
                     Problem::AddressTaken(address, self.vips[first as usize].name.clone());
@@ -177,8 +174,8 @@ impl Config {
     /// Refuses a VIP's address where each node needs one of its own.
     fn check_not_shared(&self, top: &Table<'_>) -> Result<(), ConfigError> {
         let is_shared = |address: IpAddr| {
-            let mut all = self.addresses.iter().map(|&(prefix, _)| prefix);
-            all.any(|vip| vip.contains(&address) && model::is_shared(vip, self.host.manage))
+            let mut all = self.vips.iter().flat_map(|vip| vip.addresses.iter());
+            all.any(|&vip| vip.contains(&address) && model::is_shared(vip, self.host.manage))
         };
         if let Some(id) = self.router_id {
             if id.is_unspecified() {
@@ -192,7 +189,7 @@ impl Config {
             }
         }
         let mut members = self.host.handoff.iter().flat_map(|all| &all.members);
-        match members.find(|&&member| self.vip_of(member.into()).is_some()) {
+        match members.find(|&&member| self.is_vip(member)) {
             Some(&member) => Err(top.error("handoff", Problem::MemberIsVip(member))),
             None => Ok(()),
         }
@@ -217,7 +214,7 @@ impl Config {
             return Ok(None);
         }
         // Another program, such as keepalived, may have put a VIP on this node.
-        let is_own = |address: &IpNet| self.vip_of(address.addr().into()).is_none();
+        let is_own = |address: &IpNet| !self.is_vip(address.addr());
         let own: Vec<IpNet> = addresses.iter().copied().filter(is_own).collect();
         domain::choose(&self.domains, &own).map(Some)
     }
@@ -235,12 +232,10 @@ impl Config {
         (self.peers.iter()).chain(self.domains.iter().flat_map(|domain| &domain.peers))
     }
 
-    /// The VIP that lists exactly this prefix.
-    pub(crate) fn vip_of(&self, prefix: IpNet) -> Option<&Arc<Vip>> {
-        let place = self
-            .addresses
-            .binary_search_by_key(&prefix, |&(address, _)| address);
-        Some(&self.vips[self.addresses[place.ok()?].1 as usize])
+    /// Whether a VIP lists exactly this address.
+    pub(crate) fn is_vip(&self, address: IpAddr) -> bool {
+        let lists = |vip: &Arc<Vip>| vip.addresses.binary_search(&address.into()).is_ok();
+        self.vips.iter().any(lists)
     }
 }
 

@@ -220,7 +220,11 @@ impl Intent {
     }
 
     /// Adds to `edits` each owner's VIP that fits beside those already there, and holds the others.
-    pub(super) fn readmit_sets(&mut self, edits: &mut Edits, addresses: &mut AddressBook) {
+    pub(super) fn readmit_sets(&mut self, edits: &mut Edits) {
+        let mut addresses = AddressBook::default();
+        if self.sets.count() > 0 {
+            (edits.values().flatten()).for_each(|(vip, holder)| addresses.add(vip, holder));
+        }
         let sets = self.sets.by_owner.iter();
         let mut vips = Vec::from_iter(
             sets.flat_map(|(owner, owned)| owned.set.vips.values().map(move |vip| (owner, vip))),
@@ -236,7 +240,7 @@ impl Intent {
                 .get(&vip.name)
                 .and_then(Option::as_ref)
                 .map(|(_, other)| other);
-            match self.check_return(vip, &holder, namesake, addresses) {
+            match self.check_return(vip, &holder, namesake, &addresses) {
                 Ok(()) => {
                     addresses.add(vip, &holder);
                     edits.insert(vip.name.clone(), Some((vip.clone(), holder)));

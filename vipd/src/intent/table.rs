@@ -8,7 +8,6 @@ use std::{
 
 use super::{
     Action, Intent, VipState,
-    addresses::AddressBook,
     pool::{Observed, Pool},
 };
 use crate::model::{
@@ -30,12 +29,9 @@ impl Intent {
     pub(crate) fn reconfigure(&mut self, now: Instant, settings: Arc<Settings>, vips: &[Arc<Vip>]) {
         let has_new_settings = self.settings != settings;
         self.settings = settings;
-        let (mut edits, mut addresses) = (Edits::new(), AddressBook::default());
-        for vip in vips {
-            addresses.add(vip, &Holder::File);
-            edits.insert(vip.name.clone(), Some((vip.clone(), Holder::File)));
-        }
-        self.readmit_sets(&mut edits, &mut addresses);
+        let of_file = |vip: &Arc<Vip>| (vip.name.clone(), Some((vip.clone(), Holder::File)));
+        let mut edits = Edits::from_iter(vips.iter().map(of_file));
+        self.readmit_sets(&mut edits);
         for vip in self.vips() {
             edits.entry(vip.config.name.clone()).or_default();
         }
