@@ -184,12 +184,7 @@ impl Keeper {
 
     /// A change that was refused is dropped. One that got no answer stays pending.
     fn give_up_if_refused(&mut self, status: Status) -> Status {
-        use Code::{
-            FailedPrecondition, InvalidArgument, OutOfRange, PermissionDenied, ResourceExhausted,
-        };
-        if let InvalidArgument | PermissionDenied | FailedPrecondition | ResourceExhausted
-        | OutOfRange = status.code()
-        {
+        if crate::is_refusal(&status) {
             self.pending = None;
         }
         status

@@ -36,7 +36,7 @@ use std::{io, path::Path};
 pub use prost_types;
 /// The version that the client, its errors and the server trait come from.
 pub use tonic;
-use tonic::transport::Channel;
+use tonic::{Code, Status, transport::Channel};
 
 pub use self::{connector::Connector, keeper::Keeper};
 
@@ -65,4 +65,16 @@ pub const MAX_MESSAGE_SIZE: usize = 16 << 20;
 /// If nothing listens there, or this user may not use the socket.
 pub async fn connect(socket: impl AsRef<Path>) -> io::Result<Client> {
     Connector::unix(socket).connect().await
+}
+
+/// Whether the daemon has turned a call down for what it asks, and so has changed nothing.
+pub fn is_refusal(status: &Status) -> bool {
+    matches!(
+        status.code(),
+        Code::InvalidArgument
+            | Code::PermissionDenied
+            | Code::FailedPrecondition
+            | Code::ResourceExhausted
+            | Code::OutOfRange
+    )
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use tonic::{Code, Status};
-use vipd_proto::{Client, Connector, v1};
+use vipd_proto::{Client, Connector, is_refusal, v1};
 
 use super::plan::{Daemon, ForeignPeer, Planner};
 
@@ -236,14 +236,4 @@ impl Description {
     fn lease(&self) -> Option<u64> {
         self.status.set_leases.get(OWNER).copied()
     }
-}
-
-fn is_refusal(status: &Status) -> bool {
-    matches!(
-        status.code(),
-        Code::InvalidArgument
-            | Code::PermissionDenied
-            | Code::FailedPrecondition
-            | Code::ResourceExhausted
-    )
 }

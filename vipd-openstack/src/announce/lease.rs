@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, convert::Infallible, net::IpAddr, time::Duratio
 
 use ipnet::IpNet;
 use tokio::{sync::watch, time};
-use tonic::{Code, Status};
-use vipd_proto::{Client, Keeper, v1};
+use tonic::Status;
+use vipd_proto::{Client, Keeper, is_refusal, v1};
 
 use super::{
     Options, Source,
@@ -243,14 +243,4 @@ impl<'a> Lease<'a> {
 
 fn prefixes(address: IpAddr) -> Vec<String> {
     vec![IpNet::from(address).to_string()]
-}
-
-fn is_refusal(status: &Status) -> bool {
-    matches!(
-        status.code(),
-        Code::InvalidArgument
-            | Code::PermissionDenied
-            | Code::FailedPrecondition
-            | Code::ResourceExhausted
-    )
 }
