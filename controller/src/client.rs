@@ -5,15 +5,26 @@ use std::{
     net::IpAddr,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
 use kube::{
     Client, Config,
+    client::{ConfigExt, retry::RetryPolicy},
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 use rustls::crypto::CryptoProvider;
+use tower::{BoxError, ServiceBuilder};
 
 use crate::text::with_cause;
+
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
+/// A connection ends when the apiserver's machine has acknowledged nothing for this long.
+const SILENCE_LIMIT: Duration = Duration::from_secs(15);
 
 /// Why there is no client.
 #[derive(Debug, thiserror::Error)]
@@ -46,7 +57,33 @@ pub async fn connect(kubeconfig: Option<&Path>) -> Result<Client, Error> {
     if is_exempt_from_proxy(&config) {
         config.proxy_url = None;
     }
-    Client::try_from(config).map_err(|error| Error::Setup(error.into()))
+    let client = match config.proxy_url {
+        Some(_) => Client::try_from(config),
+        None => with_keepalives(config),
+    };
+    client.map_err(|error| Error::Setup(error.into()))
+}
+
+/// kube's own client sends no keepalives. When the apiserver's machine dies, its watches would stay
+/// silent for five minutes and a list for ever, although other apiservers answer.
+fn with_keepalives(config: Config) -> kube::Result<Client> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_connect_timeout(Some(SILENCE_LIMIT));
+    tcp.set_keepalive(Some(KEEPALIVE_INTERVAL));
+    tcp.set_keepalive_interval(Some(KEEPALIVE_INTERVAL));
+    tcp.set_tcp_user_timeout(Some(SILENCE_LIMIT));
+    let http = legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .build(config.rustls_https_connector_with_connector(tcp)?);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .retry(RetryPolicy::server_retry())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(http);
+    Ok(Client::new(service, config.default_namespace))
 }
 
 /// Makes ring the TLS provider of the whole process, and returns it.

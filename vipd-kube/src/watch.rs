@@ -1,6 +1,13 @@
 //! Watches that outlast the apiserver's absence, and never pass off part of a list as the whole.
 
-use std::{collections::BTreeMap, fmt::Debug, future::ready, mem};
+use std::{
+    collections::BTreeMap,
+    fmt::Debug,
+    future::ready,
+    hash::{BuildHasher, RandomState},
+    mem,
+    time::{Duration, Instant},
+};
 
 use futures_util::{
     Stream, StreamExt,
@@ -8,12 +15,10 @@ use futures_util::{
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
-    runtime::{
-        WatchStreamExt,
-        watcher::{self, Event, watcher},
-    },
+    runtime::watcher::{self, Event, watcher},
 };
 use serde::de::DeserializeOwned;
+use tokio::time::sleep;
 use tracing::warn;
 use vipd_controller::text::{printable, with_cause};
 
@@ -24,29 +29,66 @@ use crate::api::{Group, Object, Objects, Spec};
 const NEEDED_KINDS: usize = 5;
 /// So many changes that arrive together cost one copy of the objects.
 const BATCH: usize = 256;
+/// A watch is renewed this often, in case a proxy keeps it open after the apiserver has gone.
+const WATCH_SECONDS: u32 = 60;
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+/// Jitter can double it. Pods move as soon as the apiserver is back, so the routes cannot wait for
+/// the minute that kube's own backoff grows to.
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+/// A watch that resumes gives no sign of it, so a failure after this long counts as a new one.
+const RECOVERY_TIME: Duration = Duration::from_secs(120);
 
 /// A watch's events. Failures are logged, once for each cause, and retried. It never ends.
 pub fn events<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Event<K>> + Send
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let (path, mut last_failure) = (api.resource_url().to_owned(), None);
-    watcher(api, config)
-        .default_backoff()
-        .filter_map(move |event| {
-            match &event {
-                // Each attempt to list begins with this, whether or not it will succeed.
-                Ok(Event::Init) => {}
-                Ok(_) => last_failure = None,
-                Err(error) => {
-                    let failure = printable(&with_cause(error));
-                    if last_failure.replace(failure.clone()).as_ref() != Some(&failure) {
-                        warn!("cannot watch {path}, so what is known stays in force: {failure}");
-                    }
+    let (path, mut last_failure) = (api.resource_url().to_owned(), None::<Failure>);
+    watcher(api, config.timeout(WATCH_SECONDS)).filter_map(move |event| {
+        let mut pause = None;
+        match &event {
+            // A list that fails again has begun with these.
+            Ok(Event::Init | Event::InitApply(_)) => {}
+            Ok(_) => last_failure = None,
+            Err(error) => {
+                let cause = printable(&with_cause(error));
+                let failure = Failure::after(last_failure.take(), Instant::now(), cause);
+                if failure.is_news {
+                    let cause = &failure.cause;
+                    warn!("cannot watch {path}, so what is known stays in force: {cause}");
                 }
+                let jitter = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
+                pause = Some(failure.pause.mul_f64(1.0 + jitter));
+                last_failure = Some(failure);
             }
-            ready(event.ok())
-        })
+        }
+        async move {
+            if let Some(pause) = pause {
+                sleep(pause).await;
+            }
+            event.ok()
+        }
+    })
+}
+
+struct Failure {
+    at: Instant,
+    cause: String,
+    is_news: bool,
+    /// Before the next attempt.
+    pause: Duration,
+}
+
+impl Failure {
+    fn after(last: Option<Self>, at: Instant, cause: String) -> Self {
+        let last = last.filter(|last| at < last.at + RECOVERY_TIME);
+        Self {
+            is_news: last.as_ref().is_none_or(|last| last.cause != cause),
+            pause: last.map_or(FIRST_PAUSE, |last| LONGEST_PAUSE.min(last.pause * 2)),
+            at,
+            cause,
+        }
+    }
 }
 
 /// The objects of a namespace: once every kind has been listed, and after every change, be it only
@@ -111,4 +153,23 @@ fn edits<S: Spec>(
     };
     let events = events(api, watcher::Config::default());
     events.map(edit).filter_map(ready).boxed()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_outage_is_logged_once_and_its_end_is_noticed_in_seconds() {
+        let (start, refused) = (Instant::now(), || "refused".to_owned());
+        let mut failure = Failure::after(None, start, refused());
+        while failure.at < start + Duration::from_secs(600) {
+            let now = failure.at + failure.pause;
+            failure = Failure::after(Some(failure), now, refused());
+            assert!(!failure.is_news);
+        }
+        assert_eq!(failure.pause, Duration::from_secs(4));
+        let next = Failure::after(Some(failure), start + Duration::from_secs(900), refused());
+        assert_eq!((next.is_news, next.pause), (true, FIRST_PAUSE));
+    }
 }

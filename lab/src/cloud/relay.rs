@@ -5,6 +5,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::{fs, io, thread};
 
+use socket2::{SockFilter, SockRef};
+
 use super::Cluster;
 use crate::Host;
 
@@ -56,6 +58,17 @@ impl Relay {
     pub fn cut(&self) {
         for stream in self.open.lock().unwrap().take().into_iter().flatten() {
             let _ = stream.shutdown(Shutdown::Both);
+        }
+    }
+
+    /// Drops every packet of the open connections, as when one of several apiservers loses power. New
+    /// connections pass.
+    pub fn silence(&self) {
+        const RETURN: u16 = 0x06;
+        for stream in self.open.lock().unwrap().iter().flatten() {
+            let keep_no_byte = [SockFilter::new(RETURN, 0, 0, 0)];
+            let outcome = SockRef::from(stream).attach_filter(&keep_no_byte);
+            outcome.expect("attach a filter");
         }
     }
 

@@ -259,6 +259,20 @@ impl Cluster {
         Relay::start(&self.host, &self.kubeconfig(account))
     }
 
+    /// Kills the apiserver, and starts another after `meanwhile`. That one cannot resume a watch that
+    /// has missed a change. Only for an [`exclusive`](Self::exclusive) test.
+    pub fn restart_apiserver(&self, meanwhile: impl FnOnce()) {
+        let Server { host, kube, .. } = self.server;
+        let apiserver = &mut self.server.control_plane.lock().unwrap().apiserver;
+        apiserver.kill();
+        meanwhile();
+        *apiserver = kube.spawn_apiserver(host, &[]);
+        kube.await_ready(apiserver);
+        for group in ["vipd.io", "metallb.io"] {
+            self.server.await_kinds(group);
+        }
+    }
+
     /// A subcommand of `vipd-kube` for this cluster's namespace, group and class.
     pub fn command(&self, subcommand: &str, kubeconfig: &Path) -> Command {
         let mut command = self.host.command(binary("vipd-kube"));

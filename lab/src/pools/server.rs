@@ -2,12 +2,12 @@
 
 use std::panic;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use serde_json::Value;
 
 use crate::cloud::http::Message;
-use crate::{ControlPlane, Host, Lab, Process, binary, eventually_eq, eventually_ok};
+use crate::{ControlPlane, Host, Kube, Lab, Process, binary, eventually_eq, eventually_ok};
 
 /// Where `kubectl proxy` takes plain HTTP, which is much quicker than a kubectl for each call.
 const PROXY_PORT: u16 = 8001;
@@ -15,7 +15,8 @@ const MANIFESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/vipd-kub
 
 pub(super) struct Server {
     pub(super) host: Host,
-    pub(super) kube: ControlPlane,
+    pub(super) kube: Kube,
+    pub(super) control_plane: Mutex<ControlPlane>,
     _proxy: Process,
 }
 
@@ -39,7 +40,8 @@ impl Server {
         eventually_eq("the proxy listening", || host.listens_on(PROXY_PORT), true);
         let server = Self {
             host,
-            kube,
+            kube: Kube::clone(&kube),
+            control_plane: kube.into(),
             _proxy: proxy,
         };
         let crds = server
@@ -59,6 +61,11 @@ impl Server {
         apply.args(["apply", "--server-side", "--force-conflicts", "--filename"]);
         let output = self.host.output(apply.arg(path));
         output.into_result().expect("apply the manifests");
+        self.await_kinds(group);
+    }
+
+    /// Waits until the definitions that `group` has, if any, are served.
+    pub(super) fn await_kinds(&self, group: &str) {
         let all = "GET apis/apiextensions.k8s.io/v1/customresourcedefinitions";
         let all = self.call(all, &Value::Null).expect("list the definitions");
         let specs = all["items"]

@@ -7,9 +7,9 @@ use lab::{Signal, Vipd, consistently};
 use serde_json::json;
 
 use super::Pod::Ready;
-use super::{A, B, Rack, VIPD_CONFIG};
+use super::{A, B, Rack, VIPD_CONFIG, local};
 
-/// The lease is the only timer, so an outage that outlasts it stands for one of any length.
+/// No other timer withdraws a route.
 const LEASE: &str = "--lease 8s";
 const LONGER_THAN_THE_LEASE: Duration = Duration::from_secs(10);
 
@@ -58,6 +58,67 @@ fn only_an_agent_that_is_gone_for_good_loses_its_routes() {
     rack.await_paths("NET4.1", &[]);
     of_b.signal(Signal::CONT);
     rack.await_paths("NET4.1", &[B]);
+}
+
+/// After a long outage no watch can resume, and the controller has lost its Lease.
+#[test]
+fn new_lists_bring_what_was_missed_and_disturb_nothing_else() {
+    let rack = Rack::new(Cluster::exclusive());
+    let cluster = &rack.cluster;
+    let relays = ["agent", "controller"].map(|account| cluster.relay(account));
+    for (name, address) in [("web", "NET4.9"), ("old", "NET4.0"), ("idle", "NET4.8")] {
+        rack.add_service(name, &[address], local());
+        rack.set_pods(&format!("{name}-ipv4"), &[(A, Ready)]);
+    }
+    let controller = cluster.run("controller", "--lease-duration 5s");
+    let agent = rack.agent(A, "");
+    let await_table = |addresses: &[&str]| {
+        let prefixes = Vec::from_iter(addresses.iter().map(|it| rack.prefix(it)));
+        (rack.router).await_table(&Vec::from_iter(prefixes.iter().map(String::as_str)));
+    };
+    await_table(&["NET4.0", "NET4.8", "NET4.9"]);
+    let prefix = rack.prefix("NET4.9");
+    lab::eventually_eq(
+        "the next hops",
+        || rack.router.host().gateways(&prefix).len(),
+        1,
+    );
+    controller.await_log("has 198.19.");
+    let mut monitor = rack.router.host().monitor();
+
+    relays.iter().for_each(|relay| relay.cut());
+    cluster.delete("Service", "old");
+    cluster.delete("EndpointSlice", "idle-ipv4");
+    // One slice replaces the other, which only the end of a list shows to be gone.
+    let mut slice = cluster.get("EndpointSlice", "web-ipv4");
+    slice["metadata"] = json!({ "labels": slice["metadata"]["labels"] });
+    cluster.create("EndpointSlice", "z-web", slice);
+    cluster.delete("EndpointSlice", "web-ipv4");
+    let pool = json!({ "spec": { "addresses": ["NET4.1-NET4.9"] } });
+    cluster.patch("IPAddressPool", "pool", pool);
+    rack.add_service("new", &[], json!({}));
+    rack.set_pods("new-ipv4", &[(B, Ready)]);
+    cluster.restart_apiserver(|| {});
+    controller.await_log("no longer leading");
+    relays.iter().for_each(|relay| relay.heal());
+
+    await_table(&["NET4.1", "NET4.9"]);
+    agent.await_log("too old resource version");
+    assert_eq!(monitor.changes(&[&prefix]), [""; 0]);
+    assert_eq!(rack.nodes[A].vipd.peers()[0].times_established, 1);
+}
+
+#[test]
+fn an_apiserver_that_falls_silent_is_given_up_for_another() {
+    let rack = Rack::new(Cluster::shared());
+    let relay = rack.cluster.relay("agent");
+    rack.add_service("web", &["NET4.1"], local());
+    rack.set_pods("web-ipv4", &[(A, Ready)]);
+    let _agent = rack.agent(A, "");
+    rack.await_paths("NET4.1", &[A]);
+    relay.silence();
+    rack.set_pods("web-ipv4", &[(B, Ready)]);
+    rack.await_paths("NET4.1", &[]);
 }
 
 #[test]
