@@ -48,7 +48,7 @@ spec:
           # ../static-pod.yaml gives the reasons for these.
           securityContext:
             runAsUser: 0
-            capabilities: { drop: [ALL], add: [NET_ADMIN, NET_RAW] }
+            capabilities: { drop: [ALL], add: [NET_ADMIN, NET_RAW, SYS_NICE] }
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             seccompProfile: { type: RuntimeDefault }
