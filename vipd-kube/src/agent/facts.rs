@@ -8,14 +8,12 @@ use kube::ResourceExt;
 use crate::{
     allocator::ALLOCATED,
     api::Password,
-    model::{Family, Labels, service},
+    model::{Family, Labels, node, service},
 };
 
 pub(super) const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 pub(super) const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 const POOL_ANNOTATION: &str = "/ip-allocated-from-pool";
-/// With "true", a Service's route carries the number of the node's ready endpoints.
-const WEIGHTS_ANNOTATION: &str = "vipd.io/weighted-ecmp";
 
 /// `NAMESPACE/NAME`, or the name alone of a Node or a Secret.
 pub(super) type Key = Arc<str>;
@@ -28,6 +26,8 @@ pub(super) struct Service {
     pub addresses: Box<[IpAddr]>,
     /// Whether a controller has recorded that its addresses came from a pool.
     pub is_from_pool: bool,
+    /// The pool that the controller last saw them in.
+    pub pool: Option<Box<str>>,
     /// Such as `tcp/80`.
     pub ports: Box<[String]>,
     /// Whether `externalTrafficPolicy` is Local.
@@ -71,13 +71,16 @@ impl Service {
             let protocol = port.protocol.as_deref().unwrap_or("TCP");
             format!("{}/{}", protocol.to_ascii_lowercase(), port.port)
         });
-        let weights = service.annotations().get(WEIGHTS_ANNOTATION);
+        let weights = service.annotations().get(service::WEIGHTS_ANNOTATION);
+        let mut annotations = service.annotations().iter();
+        let pool = annotations.find(|(key, _)| key.ends_with(POOL_ANNOTATION));
         Some(Self {
             labels: service.labels().clone().into_iter().collect(),
             addresses: BTreeSet::from_iter(service::addresses(service))
                 .into_iter()
                 .collect(),
-            is_from_pool: is_from_pool(service),
+            is_from_pool: pool.is_some() || has_our_condition(service),
+            pool: pool.map(|(_, name)| name.as_str().into()),
             ports: ports.collect(),
             is_local: spec.external_traffic_policy.as_deref() == Some("Local"),
             health_check_port: (spec.health_check_node_port).and_then(|it| it.try_into().ok()),
@@ -86,15 +89,13 @@ impl Service {
     }
 }
 
-/// MetalLB leaves the annotation, and the controller its condition too.
-fn is_from_pool(service: &core::Service) -> bool {
+fn has_our_condition(service: &core::Service) -> bool {
     let mut conditions = service
         .status
         .iter()
         .flat_map(|it| &it.conditions)
         .flatten();
     conditions.any(|it| it.type_ == ALLOCATED)
-        || (service.annotations().keys()).any(|key| key.ends_with(POOL_ANNOTATION))
 }
 
 impl Slice {
@@ -141,13 +142,11 @@ impl Endpoints {
 impl Node {
     /// Cordon and NotReady are left out: such a node's pods may well serve, and their endpoints tell.
     pub(super) fn read(node: &core::Node) -> Self {
-        let addresses = node.status.iter().flat_map(|it| &it.addresses).flatten();
-        let addresses = addresses.filter(|address| address.type_ == "InternalIP");
         let mut conditions = node.status.iter().flat_map(|it| &it.conditions).flatten();
         Self {
             uid: node.uid().unwrap_or_default(),
             labels: node.labels().clone(),
-            addresses: Vec::from_iter(addresses.filter_map(|it| it.address.parse().ok())),
+            addresses: node::addresses(node),
             is_excluded: node.labels().contains_key(EXCLUDE_LABEL),
             is_network_unavailable: conditions
                 .any(|it| it.type_ == "NetworkUnavailable" && it.status == "True"),

@@ -50,13 +50,6 @@ impl<'a> Choice<'a> {
     /// Whether to hold back from an address until the new terms of its holders are on record. One
     /// that undid its edit before then would look as innocent as this Service.
     pub(super) fn awaits_sharers(&mut self, addresses: &[IpAddr]) -> bool {
-        let is_unrecorded = |&address: &IpAddr| {
-            let mut holders = self
-                .holdings
-                .holders(address)
-                .filter_map(|it| self.services.get(it));
-            holders.any(|holder| !holder.is_granted(address))
-        };
         let held = &self.entry.record.addresses;
         // One whose own terms are not on record does not wait, or two could wait for each other.
         let can_wait = held.iter().all(|&it| self.entry.is_granted(it));
@@ -64,7 +57,7 @@ impl<'a> Choice<'a> {
             .iter()
             .copied()
             .filter(|it| can_wait && !held.contains(it))
-            .find(is_unrecorded);
+            .find(|&it| self.holdings.has_unrecorded_holder(it));
         self.awaited.extend(awaited.map(Awaited::Address));
         awaited.is_some()
     }
@@ -152,7 +145,7 @@ impl<'a> Choice<'a> {
     fn clashes(&self, address: IpAddr) -> impl Iterator<Item = Clash> {
         let others = self
             .holdings
-            .holders(address)
+            .rivals(address, self.demand.sharing.as_ref())
             .filter(|&other| other != self.key);
         others.filter_map(|other| {
             self.demand
@@ -169,7 +162,10 @@ impl<'a> Choice<'a> {
         if let Some(name) = pool.filter(|&name| name != home.name) {
             return Err(Trouble::NotInPool(address, abridged(name)));
         }
-        if self.usable(&home.name)?.avoids(address) {
+        if self.usable(&home.name)?.node_addresses.contains(&address) {
+            return Err(Trouble::OfNode(address));
+        }
+        if home.avoids(address) {
             return Err(Trouble::Barred(address));
         }
         let clash = self.clashes(address).next();
@@ -257,7 +253,7 @@ impl<'a> Choice<'a> {
         let claims = claims.filter(|&it| pool.ranges_of(family).any(|range| range.contains(it)));
         let shared = self.demand.sharing.iter().flat_map(|sharing| {
             pool.ranges_of(family)
-                .flat_map(|range| self.holdings.shared(&sharing.key, range))
+                .flat_map(|range| self.holdings.shared(sharing, range))
         });
         let tries = if free.is_some() {
             SHARED_TRIES
@@ -286,6 +282,7 @@ impl<'a> Choice<'a> {
         stray
             .map(Trouble::OutsidePools)
             .or(lacking.map(Trouble::SingleStack))
+            .or_else(|| self.demand.ignored.clone().map(Trouble::Ignored))
     }
 }
 

@@ -6,10 +6,24 @@ use k8s_openapi::api::core::v1::{Service, ServiceSpec};
 use kube::ResourceExt;
 
 use super::{Key, Trouble};
-use crate::model::{Family, Labels};
+use crate::model::{Family, Labels, service::WEIGHTS_ANNOTATION};
 
 /// MetalLB's prefixes for annotations. The first beats the older one.
 const PREFIXES: [&str; 2] = ["metallb.io", "metallb.universe.tf"];
+const ADDRESSES: &str = "loadBalancerIPs";
+const POOL: &str = "address-pool";
+const SHARING_KEY: &str = "allow-shared-ip";
+/// The names that mean something after those prefixes.
+const NAMES: [&str; 4] = [ADDRESSES, POOL, SHARING_KEY, "ip-allocated-from-pool"];
+/// How kube-vip, Cilium and Calico are asked for an address.
+const FOREIGN_REQUESTS: [&str; 3] = [
+    "kube-vip.io/loadbalancerIPs",
+    "lbipam.cilium.io/ips",
+    "projectcalico.org/loadBalancerIPs",
+];
+
+#[cfg(test)]
+thread_local!(pub(super) static COMPARISONS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Demand {
@@ -21,6 +35,8 @@ pub(super) struct Demand {
     pub(super) addresses: Result<Vec<IpAddr>, Trouble>,
     pub(super) pool: Option<String>,
     pub(super) sharing: Option<Sharing>,
+    /// An annotation that is meant for a load balancer, but means nothing to this one.
+    pub(super) ignored: Option<String>,
 }
 
 /// The terms on which a Service shares its addresses.
@@ -30,7 +46,7 @@ pub(super) struct Sharing {
     /// Each is like `TCP/80`.
     pub(super) ports: BTreeSet<String>,
     /// Its selector, under `externalTrafficPolicy: Local`.
-    local_pods: Option<Labels>,
+    pub(super) local_pods: Option<Labels>,
 }
 
 /// Why two Services cannot have one address.
@@ -49,13 +65,16 @@ pub(super) enum Clash {
 impl Demand {
     pub(super) fn read(service: &Service, spec: &ServiceSpec) -> Self {
         let families = families(spec);
-        let list = annotation(service, "loadBalancerIPs");
-        let sharing = annotation(service, "allow-shared-ip").map(|key| Sharing::read(key, spec));
+        let list = annotation(service, ADDRESSES);
+        let sharing = annotation(service, SHARING_KEY).map(|key| Sharing::read(key, spec));
         Self {
             labels: service.labels().clone(),
             requires_all_families: spec.ip_family_policy.as_deref() != Some("PreferDualStack"),
             addresses: requested(list, spec, &families),
-            pool: annotation(service, "address-pool").map(str::to_owned),
+            pool: annotation(service, POOL).map(str::to_owned),
+            ignored: (service.annotations().iter())
+                .find(|(key, value)| is_ignored(key, value.trim()))
+                .map(|(key, _)| abridged(key)),
             sharing,
             families,
         }
@@ -71,6 +90,8 @@ impl Demand {
 
     /// What keeps it from sharing an address with `other`, whose demand is `theirs` if we serve it.
     pub(super) fn clash(&self, other: &Key, theirs: Option<&Self>) -> Option<Clash> {
+        #[cfg(test)]
+        COMPARISONS.set(COMPARISONS.get() + 1);
         let Some(theirs) = theirs else {
             return Some(Clash::Foreign(other.clone()));
         };
@@ -105,6 +126,19 @@ fn annotation<'a>(service: &'a Service, name: &str) -> Option<&'a str> {
         let value = service.annotations().get(&format!("{prefix}/{name}"))?;
         Some(value.trim()).filter(|value| !value.is_empty())
     })
+}
+
+/// A name in the wrong letter case is not obeyed, because that would renumber a Service for which
+/// MetalLB had passed over it.
+fn is_ignored(key: &str, value: &str) -> bool {
+    let is_among = |text: &str, all: &[&str]| all.iter().any(|it| it.eq_ignore_ascii_case(text));
+    match key.split_once('/').unwrap_or_default() {
+        _ if value.is_empty() => false,
+        (prefix, name) if PREFIXES.contains(&prefix) => !NAMES.contains(&name),
+        _ if key == WEIGHTS_ANNOTATION => !is_among(value, &["true", "false"]),
+        (prefix, _) if is_among(prefix, &PREFIXES) || is_among(prefix, &["vipd.io"]) => true,
+        _ => is_among(key, &FOREIGN_REQUESTS),
+    }
 }
 
 /// The policy says only what is wished for. The cluster IPs say what the cluster has.

@@ -5,14 +5,16 @@ use std::{
     net::IpAddr,
 };
 
-use super::Key;
+use super::{Entry, Key, demand::Sharing, sharers::Sharers};
 use crate::model::{Family, Pool, Pools, Range};
 
 #[derive(Debug, Default)]
 pub(super) struct Holdings {
     holders: HashMap<IpAddr, BTreeSet<Key>>,
-    /// The holders that have each sharing key, by address.
-    shared: HashMap<String, BTreeMap<IpAddr, usize>>,
+    /// By sharing key.
+    shared: HashMap<String, Sharers>,
+    /// Each address with those of its holders whose present terms are not on record.
+    unrecorded: BTreeSet<(IpAddr, Key)>,
     /// The held addresses, and the barred ones that a search has met.
     unavailable: Runs,
     /// By pool.
@@ -23,7 +25,7 @@ pub(super) struct Holdings {
 #[derive(Debug, Clone, Copy, Default)]
 struct Count {
     usable: u64,
-    /// They were given out before `avoidBuggyIPs` was set.
+    /// They were given out before they were barred.
     barred: u64,
 }
 
@@ -35,23 +37,16 @@ pub(crate) struct Usage {
 }
 
 impl Holdings {
-    pub(super) fn hold(
-        &mut self,
-        address: IpAddr,
-        holder: &Key,
-        sharing_key: Option<&str>,
-        pools: &Pools,
-    ) {
+    pub(super) fn hold(&mut self, address: IpAddr, holder: &Key, entry: &Entry, pools: &Pools) {
         let holders = self.holders.entry(address).or_default();
         let is_first = holders.is_empty();
         holders.insert(holder.clone());
-        if let Some(key) = sharing_key {
-            *self
-                .shared
-                .entry(key.to_owned())
-                .or_default()
-                .entry(address)
-                .or_default() += 1;
+        if let Some(sharing) = entry.sharing() {
+            let sharers = self.shared.entry(sharing.key.clone()).or_default();
+            sharers.add(address, holder, sharing);
+        }
+        if !entry.is_granted(address) {
+            self.unrecorded.insert((address, holder.clone()));
         }
         if is_first {
             self.mark_held(address, pools);
@@ -59,24 +54,16 @@ impl Holdings {
     }
 
     /// Undoes one [`hold`](Self::hold).
-    pub(super) fn release(
-        &mut self,
-        address: IpAddr,
-        holder: &Key,
-        sharing_key: Option<&str>,
-        pools: &Pools,
-    ) {
-        if let Some(key) = sharing_key
-            && let Some(addresses) = self.shared.get_mut(key)
+    pub(super) fn release(&mut self, address: IpAddr, holder: &Key, entry: &Entry, pools: &Pools) {
+        if let Some(sharing) = entry.sharing()
+            && let Some(sharers) = self.shared.get_mut(&sharing.key)
         {
-            match addresses.get_mut(&address) {
-                Some(count @ 2..) => *count -= 1,
-                _ => drop(addresses.remove(&address)),
-            }
-            if addresses.is_empty() {
-                self.shared.remove(key);
+            sharers.remove(address, holder, sharing);
+            if sharers.is_empty() {
+                self.shared.remove(&sharing.key);
             }
         }
+        self.unrecorded.remove(&(address, holder.clone()));
         if let Some(holders) = self.holders.get_mut(&address)
             && holders.remove(holder)
             && holders.is_empty()
@@ -114,17 +101,32 @@ impl Holdings {
         })
     }
 
-    pub(super) fn holders(&self, address: IpAddr) -> impl Iterator<Item = &Key> {
-        self.holders.get(&address).into_iter().flatten()
+    /// The holders of an address that may clash with a Service that has these terms. While all have
+    /// its key and its policy, only those with one of its ports can.
+    pub(super) fn rivals(
+        &self,
+        address: IpAddr,
+        sharing: Option<&Sharing>,
+    ) -> impl Iterator<Item = &Key> {
+        let all = self.holders.get(&address);
+        let few = sharing.and_then(|sharing| {
+            let sharers = self.shared.get(&sharing.key)?;
+            (sharers.count_alike(address, sharing) == all?.len())
+                .then(|| sharers.with_port_of(address, sharing))
+        });
+        let all = all.filter(|_| few.is_none()).into_iter().flatten();
+        all.chain(few.into_iter().flatten())
     }
 
-    /// The addresses in a range that are held under a sharing key, in ascending order.
-    pub(super) fn shared(&self, key: &str, range: Range) -> impl Iterator<Item = IpAddr> {
-        let addresses = self.shared.get(key).into_iter();
-        addresses.flat_map(move |all| {
-            all.range(range.first()..=range.last())
-                .map(|(&address, _)| address)
-        })
+    pub(super) fn has_unrecorded_holder(&self, address: IpAddr) -> bool {
+        let next = self.unrecorded.range((address, Key::default())..).next();
+        next.is_some_and(|(found, _)| *found == address)
+    }
+
+    /// The addresses in a range that a Service with these terms may be able to share, lowest first.
+    pub(super) fn shared(&self, sharing: &Sharing, range: Range) -> impl Iterator<Item = IpAddr> {
+        let sharers = self.shared.get(&sharing.key).into_iter();
+        sharers.flat_map(move |sharers| sharers.joinable(range, sharing))
     }
 
     pub(super) fn lowest_free(&mut self, pool: &Pool, family: Family) -> Option<IpAddr> {

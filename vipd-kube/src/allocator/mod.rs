@@ -13,6 +13,7 @@ mod choice;
 mod demand;
 mod holdings;
 mod record;
+mod sharers;
 #[cfg(test)]
 mod tests;
 mod trouble;
@@ -29,7 +30,7 @@ use kube::{ResourceExt, runtime::watcher::Event};
 use self::{
     agenda::{Agenda, Awaited, Need, Turn},
     choice::Choice,
-    demand::Demand,
+    demand::{Demand, Sharing},
     holdings::Holdings,
     trouble::Trouble,
 };
@@ -37,7 +38,7 @@ pub(crate) use self::{
     holdings::Usage,
     record::{ALLOCATED, Condition, HANDOFF, POOL_ANNOTATION, Record},
 };
-use crate::model::{Family, Labels, Pools, service};
+use crate::model::{Family, Labels, MAX_HANDOFF_MEMBERS, Pools, service};
 
 #[derive(Debug, Default)]
 pub(crate) struct Allocator {
@@ -45,6 +46,7 @@ pub(crate) struct Allocator {
     pools: Pools,
     has_pools: bool,
     lacks_handoff: Option<bool>,
+    node_addresses: BTreeSet<IpAddr>,
     namespaces: HashMap<String, Labels>,
     services: Services,
     /// While a list is arriving, the Services that it has yet to show.
@@ -57,7 +59,7 @@ pub(crate) struct Allocator {
     decisions: usize,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Key {
     pub(crate) namespace: String,
     pub(crate) name: String,
@@ -109,15 +111,14 @@ impl Allocator {
 
     pub(crate) fn set_pools(&mut self, pools: Pools) {
         self.has_pools = true;
-        if pools != self.pools {
-            self.pools = pools;
-            self.holdings.recount(&self.pools);
-            self.reconsider_all();
-        }
+        self.replace_pools(pools);
     }
 
-    /// Takes whether the Nodes are too many for hand-off.
-    pub(crate) fn set_lacks_handoff(&mut self, lacks_handoff: bool) {
+    /// Takes the addresses of each Node. The agents make every Node a member of hand-off.
+    pub(crate) fn set_nodes(&mut self, nodes: &[Vec<IpAddr>]) {
+        self.node_addresses = nodes.iter().flatten().copied().collect();
+        self.replace_pools(self.pools.clone());
+        let lacks_handoff = nodes.len() > MAX_HANDOFF_MEMBERS;
         if self.lacks_handoff.replace(lacks_handoff) != Some(lacks_handoff) {
             self.reconsider_all();
         }
@@ -221,6 +222,15 @@ impl Allocator {
         self.tally
     }
 
+    fn replace_pools(&mut self, mut pools: Pools) {
+        pools.withhold(&self.node_addresses);
+        if pools != self.pools {
+            self.pools = pools;
+            self.holdings.recount(&self.pools);
+            self.reconsider_all();
+        }
+    }
+
     fn reconsider_all(&mut self) {
         for (key, entry) in &self.services {
             self.agenda.schedule(entry.turn(key));
@@ -233,16 +243,14 @@ impl Allocator {
         if let Some(old) = &old {
             old.count_in(&mut self.tally, -1);
             for address in old.held() {
-                self.holdings
-                    .release(address, &key, old.sharing_key(), &self.pools);
+                self.holdings.release(address, &key, old, &self.pools);
             }
         }
         if let Some(new) = &new {
             new.count_in(&mut self.tally, 1);
             self.agenda.schedule(new.turn(&key));
             for address in new.held() {
-                self.holdings
-                    .hold(address, &key, new.sharing_key(), &self.pools);
+                self.holdings.hold(address, &key, new, &self.pools);
             }
         }
         if old.as_ref().map(Entry::tenancy) != new.as_ref().map(Entry::tenancy) {
@@ -262,7 +270,7 @@ impl Allocator {
                     .announce(Awaited::Free((pool.name.clone(), Family::of(address))));
             }
             let mut sharing_keys = BTreeSet::from_iter(entry.sharing_key());
-            let others = self.holdings.holders(address);
+            let others = self.holdings.rivals(address, entry.sharing());
             for (other, theirs) in others.filter_map(|other| self.services.get_key_value(other)) {
                 sharing_keys.extend(theirs.sharing_key());
                 let demand = theirs.demand.as_ref();
@@ -315,10 +323,9 @@ impl Allocator {
             return None;
         }
 
-        let pool = addresses
-            .first()
-            .and_then(|&first| self.pools.containing(first));
-        let pool = pool.map(|pool| pool.name.clone());
+        let last_pool = entry.record.pool.as_deref();
+        let pool = (addresses.first()).and_then(|&first| self.pools.name_for(first, last_pool));
+        let pool = pool.map(str::to_owned);
         let is_within = |name| {
             addresses
                 .iter()
@@ -349,8 +356,7 @@ impl Allocator {
             .filter(|it| it.record != after)?;
         for &address in &after.addresses {
             if !entry.record.addresses.contains(&address) && entry.claims.insert(address) {
-                self.holdings
-                    .hold(address, &key, entry.sharing_key(), &self.pools);
+                self.holdings.hold(address, &key, entry, &self.pools);
             }
         }
         entry.is_being_written = true;
@@ -402,8 +408,12 @@ impl Entry {
                 .is_some_and(|it| self.record.grants_sharing(it))
     }
 
+    fn sharing(&self) -> Option<&Sharing> {
+        self.demand.as_ref()?.sharing.as_ref()
+    }
+
     fn sharing_key(&self) -> Option<&str> {
-        Some(&self.demand.as_ref()?.sharing.as_ref()?.key)
+        Some(&self.sharing()?.key)
     }
 
     /// All that other Services' decisions can depend on.

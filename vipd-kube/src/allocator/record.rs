@@ -15,7 +15,7 @@ use crate::model::{MAX_HANDOFF_MEMBERS, service};
 pub(crate) const ALLOCATED: &str = "vipd.io/Allocated";
 /// The condition that is present, and false, while the Nodes are too many for hand-off.
 pub(crate) const HANDOFF: &str = "vipd.io/HandOff";
-/// It is written for those who read MetalLB's. No decision depends on it.
+/// MetalLB's own. The agents go by it for an address that is in no pool any more.
 pub(crate) const POOL_ANNOTATION: &str = "metallb.io/ip-allocated-from-pool";
 
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -21,6 +21,8 @@ pub(super) enum Trouble {
     NotInPool(IpAddr, String),
     #[error("It asks for {0}, which avoidBuggyIPs bars")]
     Barred(IpAddr),
+    #[error("It asks for {0}, which is the address of a Node")]
+    OfNode(IpAddr),
     #[error("It asks for {0}, which is held by {1}")]
     Taken(IpAddr, Clash),
     #[error("There is no pool {0:?}")]
@@ -37,6 +39,8 @@ pub(super) enum Trouble {
     SingleStack(Family),
     #[error("It keeps {0}, although no pool has that address for it any more")]
     OutsidePools(IpAddr),
+    #[error("Its annotation {0:?} has no effect, because that name or its value is not known")]
+    Ignored(String),
     #[error("{0} is also held by {1}")]
     Conflict(IpAddr, Clash),
 }
@@ -49,7 +53,9 @@ impl Trouble {
             | Self::NoAddress(_)
             | Self::OtherFamily(_)
             | Self::TwoOfAFamily(_) => "InvalidRequest",
-            Self::NotInAnyPool(_) | Self::NotInPool(..) | Self::Barred(_) => "AddressNotInPool",
+            Self::NotInAnyPool(_) | Self::NotInPool(..) | Self::Barred(_) | Self::OfNode(_) => {
+                "AddressNotInPool"
+            }
             Self::Taken(..) => "AddressTaken",
             Self::NoSuchPool(_) | Self::InvalidPool(_) | Self::Reserved(_) | Self::NoPool => {
                 "NoPool"
@@ -57,13 +63,17 @@ impl Trouble {
             Self::Exhausted { .. } => "PoolExhausted",
             Self::SingleStack(_) => "SingleStack",
             Self::OutsidePools(_) => "OutsidePools",
+            Self::Ignored(_) => "IgnoredAnnotation",
             Self::Conflict(..) => "Conflict",
         }
     }
 
     /// Whether the Service has what it needs all the same.
     pub(super) fn is_tolerable(&self) -> bool {
-        matches!(self, Self::SingleStack(_) | Self::OutsidePools(_))
+        matches!(
+            self,
+            Self::SingleStack(_) | Self::OutsidePools(_) | Self::Ignored(_)
+        )
     }
 }
 

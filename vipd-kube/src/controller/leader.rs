@@ -16,7 +16,7 @@ use crate::{
     allocator::{Allocator, Write},
     api::Objects,
     command::Shared,
-    model::{Config, MAX_HANDOFF_MEMBERS, Problems},
+    model::{Config, Problems, node},
     watch,
 };
 
@@ -52,14 +52,12 @@ impl Leader<'_> {
             nodes_changed: Notify::new(),
             changed: Notify::new(),
         };
-        // The agents make every Node a member.
-        let member = |_: &_| Some(());
-        let count_members = nodes::follow(self.client.clone(), "", member, |members| {
-            let lacks_handoff = members.len() > MAX_HANDOFF_MEMBERS;
-            term.allocator.borrow_mut().set_lacks_handoff(lacks_handoff);
+        let addresses = |it: &_| Some(node::addresses(it));
+        let follow_nodes = nodes::follow(self.client.clone(), "", addresses, |nodes| {
+            term.allocator.borrow_mut().set_nodes(&nodes);
             term.nodes_changed.notify_one();
         });
-        tokio::join!(self.allocate(&term), self.report(&term), count_members);
+        tokio::join!(self.allocate(&term), self.report(&term), follow_nodes);
     }
 
     async fn allocate(&self, term: &Term) {

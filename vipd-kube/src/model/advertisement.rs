@@ -68,23 +68,25 @@ impl Advertisement {
                 name: name.clone(),
             });
         }
-        for pool in pools.iter().filter(|pool| advertisement.selects(pool)) {
+        let is_covered = |pool: &&Pool| advertisement.covers(Some(&pool.name), pools);
+        for pool in pools.iter().filter(is_covered) {
             notes.extend(advertisement.overreach(pool));
         }
         Ok(advertisement)
     }
 
-    /// Whether it is for the addresses of a pool, or for those that are in none.
-    pub fn covers(&self, pool: Option<&Pool>) -> bool {
-        match pool {
-            Some(pool) => self.selects(pool) && self.overreach(pool).is_none(),
-            None => self.is_for_all_pools() && (self.length_v4, self.length_v6) == (32, 128),
-        }
+    /// Whether it is for the addresses of the pool of that name, or for those of no pool.
+    pub fn covers(&self, pool: Option<&str>, pools: &Pools) -> bool {
+        let is_selected = |pool: &Pool| self.pool_selectors.any_matches(&pool.labels);
+        let is_chosen =
+            |name| self.pool_names.contains(name) || pools.get(name).is_some_and(is_selected);
+        (self.pool_names.is_empty() && self.pool_selectors.is_empty())
+            || pool.is_some_and(is_chosen)
     }
 
-    /// The prefix that is announced for an address.
-    pub fn prefix(&self, address: IpAddr) -> IpNet {
-        let prefix = IpNet::new(address, self.length(Family::of(address)));
+    /// The prefix that is announced for an address, which is no shorter than `shortest`.
+    pub fn prefix(&self, address: IpAddr, shortest: u8) -> IpNet {
+        let prefix = IpNet::new(address, self.length(Family::of(address)).max(shortest));
         prefix.map_or(address.into(), |prefix| prefix.trunc())
     }
 
@@ -95,32 +97,13 @@ impl Advertisement {
         }
     }
 
-    fn is_for_all_pools(&self) -> bool {
-        self.pool_names.is_empty() && self.pool_selectors.is_empty()
-    }
-
-    fn selects(&self, pool: &Pool) -> bool {
-        self.is_for_all_pools()
-            || self.pool_names.contains(&pool.name)
-            || self.pool_selectors.any_matches(&pool.labels)
-    }
-
-    /// As in MetalLB, each range must hold at least one whole aggregate. A pool that fails this
-    /// costs the advertisement only that pool.
+    /// An aggregate beyond the pool would draw the traffic of other hosts, so it is narrowed there.
     fn overreach(&self, pool: &Pool) -> Option<Problem> {
-        let is_whole = |range: Range, address| {
-            let prefix = self.prefix(address);
-            range.contains(prefix.network()) && range.contains(prefix.broadcast())
+        let is_exceeded = |range: &Range| {
+            !range.contains(self.prefix(range.first(), 0).network())
+                || !range.contains(self.prefix(range.last(), 0).broadcast())
         };
-        let holds_one = |range: Range| {
-            let second = range.above(self.prefix(range.first()).broadcast());
-            is_whole(range, range.first()) || second.is_some_and(|it| is_whole(range, it.first()))
-        };
-        let range = pool
-            .ranges
-            .iter()
-            .copied()
-            .find(|&range| !holds_one(range))?;
+        let range = pool.ranges.iter().copied().find(is_exceeded)?;
         Some(Problem::WideAggregate {
             length: self.length(range.family()),
             range,

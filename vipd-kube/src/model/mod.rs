@@ -4,6 +4,7 @@
 
 mod advertisement;
 mod community;
+pub mod node;
 mod peer;
 mod pool;
 mod problem;
@@ -13,7 +14,7 @@ pub mod service;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::collections::BTreeMap;
 
 use kube::Resource;
 
@@ -65,16 +66,6 @@ impl Config {
             advertisements,
         };
         (config, problems)
-    }
-
-    /// The advertisements for an address, before their selectors of nodes and Services. An address
-    /// that has outlived its pool has those that are for all pools.
-    pub fn advertisements_of(
-        &self,
-        address: IpAddr,
-    ) -> impl Iterator<Item = (&String, &Advertisement)> {
-        let pool = self.pools.containing(address);
-        (self.advertisements.iter()).filter(move |(_, advertisement)| advertisement.covers(pool))
     }
 }
 

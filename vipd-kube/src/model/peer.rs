@@ -10,6 +10,12 @@ use crate::api::{BfdProfileSpec, Password, PeerSpec};
 
 /// That of MetalLB's own speaker.
 const DEFAULT_HOLD_TIME: Duration = Duration::from_secs(90);
+const DEFAULT_BFD: Bfd = Bfd {
+    transmit_interval: Duration::from_millis(300),
+    receive_interval: Duration::from_millis(300),
+    multiplier: 3,
+    is_passive: false,
+};
 const MAX_PASSWORD_BYTES: usize = 80;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -73,9 +79,12 @@ impl Peer {
         let my_as = as_number("myASN", spec.my_asn)?;
         let local_as = spec.local_asn.map(|it| as_number("localASN", it));
         let source = text(&spec.source_address).map(|it| address("sourceAddress", it));
+        // A mistake in one profile must not end the sessions of every node.
         let profile = |name: &str| {
-            let profile = profiles.get(name).copied();
-            profile.ok_or_else(|| Problem::NoBfdProfile(name.to_owned()))
+            profiles.get(name).copied().unwrap_or_else(|| {
+                notes.push(Problem::NoBfdProfile(name.to_owned()));
+                DEFAULT_BFD
+            })
         };
         let peer = Self {
             neighbor: neighbor(spec)?,
@@ -90,7 +99,7 @@ impl Peer {
             hold_time: hold_time(spec)?,
             nodes: Selectors::validate(&spec.node_selectors)?,
             password: password(metadata, spec)?,
-            bfd: text(&spec.bfd_profile).map(profile).transpose()?,
+            bfd: text(&spec.bfd_profile).map(profile),
             is_multihop: spec.ebgp_multi_hop == Some(true),
             graceful_restart: spec.enable_graceful_restart == Some(true),
             is_dual_stack: spec.dual_stack_address_family == Some(true),
@@ -134,10 +143,20 @@ impl Bfd {
         spec: &BfdProfileSpec,
         notes: &mut Vec<Problem>,
     ) -> Result<Self, Problem> {
-        let interval =
-            |field, value: Option<i64>| number::<u64>(field, value.unwrap_or(300), 10..=60_000);
-        let receive = interval("receiveInterval", spec.receive_interval)?;
-        let transmit = interval("transmitInterval", spec.transmit_interval)?;
+        let interval = |field, value: Option<i64>, default| {
+            let read = |it| number(field, it, 10..=60_000).map(Duration::from_millis);
+            value.map_or(Ok(default), read)
+        };
+        let receive = interval(
+            "receiveInterval",
+            spec.receive_interval,
+            DEFAULT_BFD.receive_interval,
+        )?;
+        let transmit = interval(
+            "transmitInterval",
+            spec.transmit_interval,
+            DEFAULT_BFD.transmit_interval,
+        )?;
         notes.extend(without_effect([
             (
                 spec.echo_mode == Some(true),
@@ -151,12 +170,13 @@ impl Bfd {
             ),
         ]));
         Ok(Self {
-            transmit_interval: Duration::from_millis(transmit),
-            receive_interval: Duration::from_millis(receive),
+            transmit_interval: transmit,
+            receive_interval: receive,
             is_passive: spec.passive_mode == Some(true),
             multiplier: number(
                 "detectMultiplier",
-                spec.detect_multiplier.unwrap_or(3),
+                spec.detect_multiplier
+                    .unwrap_or(DEFAULT_BFD.multiplier.into()),
                 2..=255,
             )?,
         })

@@ -5,6 +5,7 @@ use std::{
     net::IpAddr,
 };
 
+use ipnet::IpNet;
 use kube::ResourceExt;
 
 use super::{Family, Labels, Problem, Problems, Range, Selectors, number, oldest_first};
@@ -22,7 +23,7 @@ pub struct Pools {
 pub struct Pool {
     pub name: String,
     pub labels: Labels,
-    /// In ascending order.
+    /// In ascending order, and with a gap between any two.
     pub ranges: Vec<Range>,
     /// An invalid pool gives out nothing. It keeps the ranges that can be read and are no other
     /// pool's, so that a bad edit does not withdraw the Services that live there.
@@ -30,6 +31,8 @@ pub struct Pool {
     pub auto_assign: bool,
     pub avoids_buggy: bool,
     pub reservation: Option<Reservation>,
+    /// Those of its addresses that Nodes have. Only the controller fills them in.
+    pub node_addresses: BTreeSet<IpAddr>,
 }
 
 /// Which Services a pool is for.
@@ -54,27 +57,45 @@ impl Pools {
         let mut pools = Self::default();
         for (object, (mut pool, mut problem)) in all {
             for range in std::mem::take(&mut pool.ranges) {
-                let overlap = pools.claim(range, &mut pool);
+                let overlap = pools.claim(range, &pool.name);
                 problem = problem.or(overlap);
             }
-            pool.ranges.sort();
             pool.is_valid = problem.is_none();
             if let Some(problem) = problem {
                 problems.add(object, problem);
             }
             pools.by_name.insert(pool.name.clone(), pool);
         }
+        pools.join_ranges();
         pools
     }
 
+    /// Gives each pool the ranges that it has claimed, and makes one of those that touch.
+    fn join_ranges(&mut self) {
+        for (mut range, name) in std::mem::take(&mut self.ranges).into_values() {
+            let Some(pool) = self.by_name.get_mut(&name) else {
+                continue;
+            };
+            if let Some(&last) = pool.ranges.last()
+                && let Some(joined) = last.join(range)
+            {
+                pool.ranges.pop();
+                self.ranges.remove(&last.last());
+                range = joined;
+            }
+            pool.ranges.push(range);
+            self.ranges.insert(range.last(), (range, name));
+        }
+    }
+
     /// Gives `pool` the parts of `range` that are in no pool yet.
-    fn claim(&mut self, range: Range, pool: &mut Pool) -> Option<Problem> {
+    fn claim(&mut self, range: Range, pool: &str) -> Option<Problem> {
         let (mut rest, mut parts, mut problem) = (Some(range), Vec::new(), None);
         for (taken, owner) in self.ranges.range(range.first()..).map(|(_, it)| it) {
             let Some(common) = range.intersection(*taken) else {
                 break;
             };
-            if *owner != pool.name {
+            if owner != pool {
                 problem.get_or_insert_with(|| Problem::Overlap {
                     range: common,
                     pool: owner.clone(),
@@ -84,8 +105,7 @@ impl Pools {
             rest = range.above(common.last());
         }
         for part in parts.into_iter().chain(rest) {
-            self.ranges.insert(part.last(), (part, pool.name.clone()));
-            pool.ranges.push(part);
+            self.ranges.insert(part.last(), (part, pool.to_owned()));
         }
         problem
     }
@@ -100,8 +120,31 @@ impl Pools {
     }
 
     pub fn containing(&self, address: IpAddr) -> Option<&Pool> {
-        let (_, (range, name)) = self.ranges.range(address..).next()?;
-        self.get(name).filter(|_| range.contains(address))
+        self.get(&self.range_of(address)?.1)
+    }
+
+    /// The name of an address's pool. One that is in none still counts as of the pool that it was
+    /// `last` in, so that a bad edit of that pool does not silence a living Service.
+    pub fn name_for<'a>(&'a self, address: IpAddr, last: Option<&'a str>) -> Option<&'a str> {
+        self.range_of(address).map(|(_, name)| &**name).or(last)
+    }
+
+    /// The widest aggregate of an address that reaches nowhere beyond its pool.
+    pub fn widest_prefix(&self, address: IpAddr) -> IpNet {
+        (self.range_of(address)).map_or(address.into(), |(range, _)| range.widest_prefix(address))
+    }
+
+    /// Takes the addresses of all the Nodes, which no Service may be given.
+    pub fn withhold(&mut self, node_addresses: &BTreeSet<IpAddr>) {
+        for pool in self.by_name.values_mut() {
+            let within = |range: &Range| node_addresses.range(range.first()..=range.last());
+            pool.node_addresses = pool.ranges.iter().flat_map(within).copied().collect();
+        }
+    }
+
+    fn range_of(&self, address: IpAddr) -> Option<&(Range, String)> {
+        let (_, found) = self.ranges.range(address..).next()?;
+        found.0.contains(address).then_some(found)
     }
 }
 
@@ -140,8 +183,12 @@ impl Pool {
         (pool, problems.into_iter().next())
     }
 
-    /// Whether `avoidBuggyIPs` bars an address.
+    /// Whether an address is barred, by `avoidBuggyIPs` or as that of a Node.
     pub fn avoids(&self, address: IpAddr) -> bool {
+        self.is_buggy(address) || self.node_addresses.contains(&address)
+    }
+
+    fn is_buggy(&self, address: IpAddr) -> bool {
         self.avoids_buggy && matches!(address, IpAddr::V4(it) if matches!(it.octets()[3], 0 | 255))
     }
 
@@ -152,9 +199,10 @@ impl Pool {
     /// How many addresses of a family it has that are not barred.
     pub fn capacity(&self, family: Family) -> u128 {
         let usable = |range: Range| range.size() - range.buggy() * u128::from(self.avoids_buggy);
-        self.ranges_of(family)
-            .map(usable)
-            .fold(0, u128::saturating_add)
+        let all = self.ranges_of(family).map(usable);
+        let of_nodes = (self.node_addresses.iter())
+            .filter(|&&it| Family::of(it) == family && !self.is_buggy(it));
+        all.fold(0, u128::saturating_add) - of_nodes.count() as u128
     }
 }
 

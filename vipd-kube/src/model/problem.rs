@@ -33,14 +33,14 @@ pub enum Problem {
     Overlap { range: Range, pool: String },
     #[error("the password is longer than the 80 bytes of TCP-MD5")]
     LongPassword,
-    #[error("there is no valid BFDProfile {0:?}")]
+    #[error("there is no valid BFDProfile {0:?}, so BFD has its default timers")]
     NoBfdProfile(String),
     #[error("{0:?} is not like 65000:1 or large:65000:1:2, and no valid Community has that name")]
     UnknownCommunity(String),
     #[error("the community name {0:?} already has another value")]
     AliasTaken(String),
     #[error(
-        "an aggregate of length {length} would reach beyond {range} of the pool {pool}, so that pool is left out"
+        "an aggregate of length {length} would reach beyond {range} of the pool {pool}, so longer prefixes are announced there"
     )]
     WideAggregate {
         length: u8,
@@ -87,9 +87,10 @@ impl Problem {
 
     pub fn verdict(&self) -> Verdict {
         match self {
-            Self::NoEffect { .. } | Self::Dangling { .. } | Self::WideAggregate { .. } => {
-                Verdict::PartlyApplied
-            }
+            Self::NoEffect { .. }
+            | Self::Dangling { .. }
+            | Self::NoBfdProfile(_)
+            | Self::WideAggregate { .. } => Verdict::PartlyApplied,
             Self::Layer2 | Self::Vrf => Verdict::Unsupported,
             _ => Verdict::Invalid,
         }

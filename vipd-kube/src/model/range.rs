@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    iter::successors,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
@@ -85,6 +86,18 @@ impl Range {
             Family::V4 => below(bits(self.last) + 1) - below(bits(self.first)),
             Family::V6 => 0,
         }
+    }
+
+    /// The shortest prefix that has `address` and reaches nowhere beyond the range.
+    pub(super) fn widest_prefix(self, address: IpAddr) -> IpNet {
+        let fits = |it: &IpNet| self.contains(it.network()) && self.contains(it.broadcast());
+        let prefixes = successors(Some(IpNet::from(address)), IpNet::supernet);
+        prefixes.take_while(fits).last().unwrap_or(address.into())
+    }
+
+    /// Both as one, if `next` begins just where this one ends.
+    pub(super) fn join(self, next: Self) -> Option<Self> {
+        Self::new(self.first, next.last).filter(|_| Self::step(self.last, 1) == Some(next.first))
     }
 
     pub fn intersection(self, other: Self) -> Option<Self> {

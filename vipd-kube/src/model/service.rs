@@ -4,6 +4,9 @@ use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::Service;
 
+/// With "true", a Service's route carries the number of the node's ready endpoints.
+pub const WEIGHTS_ANNOTATION: &str = "vipd.io/weighted-ecmp";
+
 /// Whether it is a LoadBalancer of `class`, where `None` stands for those that have no class.
 pub fn is_served(service: &Service, class: Option<&str>) -> bool {
     service.spec.as_ref().is_some_and(|spec| {

@@ -79,6 +79,16 @@ fn a_peer_as_go_writes_it_has_the_defaults() {
 }
 
 #[test]
+fn a_wrong_bfd_profile_leaves_its_peers_their_sessions() {
+    let (config, problems) = validate(
+        "- { kind: BGPPeer, name: a, spec: { myASN: 1, peerASN: 2, peerAddress: 192.0.2.1, bfdProfile: b } }
+- { kind: BFDProfile, name: b, spec: { detectMultiplier: 1 } }",
+    );
+    assert!(matches!(&problems[..], [_, of_peer] if of_peer.contains("default timers")));
+    assert_eq!(config.peers["a"].bfd.unwrap().multiplier, 3);
+}
+
+#[test]
 fn each_mistake_is_named() {
     let peer = "myASN: 1, peerASN: 2, peerAddress: 192.0.2.1";
     for (kind, spec, complaint) in [
@@ -104,7 +114,6 @@ fn each_mistake_is_named() {
         ("BGPPeer", "PEER, holdTime: 2s", "holdTime is \"2s\""),
         ("BGPPeer", "PEER, holdTime: '90'", "a duration such as"),
         ("BGPPeer", "PEER, sourceAddress: '2001:db8::1'", "family"),
-        ("BGPPeer", "PEER, bfdProfile: b", "no valid BFDProfile"),
         (
             "BGPPeer",
             "PEER, passwordSecret: { name: ../x }",
@@ -145,8 +154,8 @@ fn each_mistake_is_named() {
 #[test]
 fn advertisements_cover_pools_by_name_and_label_and_never_aggregate_beyond_one() {
     let (config, problems) = validate(
-        "- { kind: IPAddressPool, name: wide, labels: { zone: a }, spec: { addresses: [10.0.0.0/24] } }
-- { kind: IPAddressPool, name: narrow, spec: { addresses: [10.0.1.0/28] } }
+        "- { kind: IPAddressPool, name: wide, labels: { zone: a }, spec: { addresses: [10.0.0.8/30, 10.0.0.0/24] } }
+- { kind: IPAddressPool, name: narrow, spec: { addresses: [10.0.1.0/28, 10.0.3.100-10.0.4.255] } }
 - { kind: Community, name: c, spec: { communities: [{ name: far, value: 'large:1:2:3' }] } }
 - { kind: BGPAdvertisement, name: all }
 - { kind: BGPAdvertisement, name: named, spec: { ipAddressPools: [narrow] } }
@@ -154,17 +163,23 @@ fn advertisements_cover_pools_by_name_and_label_and_never_aggregate_beyond_one()
 - { kind: BGPAdvertisement, name: zone, spec: { ipAddressPoolSelectors: [{ matchLabels: { zone: a } }] } }",
     );
     assert!(matches!(&problems[..], [only] if only.contains("of the pool narrow")));
-    let routes = |address: &str| {
-        let address = address.parse().unwrap();
-        let all = config.advertisements_of(address);
-        Vec::from_iter(all.map(|(name, it)| format!("{name} {}", it.prefix(address)))).join(", ")
-    };
-    assert_eq!(
-        routes("10.0.0.9"),
-        "all 10.0.0.9/32, sum 10.0.0.0/24, zone 10.0.0.9/32"
-    );
-    assert_eq!(routes("10.0.1.9"), "all 10.0.1.9/32, named 10.0.1.9/32");
-    assert_eq!(routes("10.0.2.9"), "all 10.0.2.9/32");
+    for (address, last_pool, expected) in [
+        ("10.0.0.9", None, "all /32, sum /24, zone /32"),
+        ("10.0.1.9", Some("wide"), "all /32, named /32, sum /28"),
+        ("10.0.3.101", None, "all /32, named /32, sum /30"),
+        ("10.0.4.9", None, "all /32, named /32, sum /24"),
+        ("10.0.2.9", None, "all /32, sum /32"),
+        ("10.0.2.9", Some("wide"), "all /32, sum /32, zone /32"),
+        ("10.0.2.9", Some("narrow"), "all /32, named /32, sum /32"),
+    ] {
+        let (address, pools) = (address.parse().unwrap(), &config.pools);
+        let pool = pools.name_for(address, last_pool);
+        let shortest = pools.widest_prefix(address).prefix_len();
+        let routes = (config.advertisements.iter())
+            .filter(|(_, it)| it.covers(pool, pools))
+            .map(|(name, it)| format!("{name} /{}", it.prefix(address, shortest).prefix_len()));
+        assert_eq!(Vec::from_iter(routes).join(", "), expected, "{address}");
+    }
     let communities = config.advertisements["sum"].communities.iter();
     assert_eq!(
         Vec::from_iter(communities.map(Community::to_string)),

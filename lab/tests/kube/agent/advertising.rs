@@ -176,3 +176,34 @@ fn a_peer_of_vipds_file_is_used_and_what_vipd_refuses_costs_nothing_else() {
     rack.await_explanation(A, "two", "which vipd refuses");
     rack.assert_no_session_was_reset();
 }
+
+#[test]
+fn a_mistake_in_a_pool_or_a_bfd_profile_withdraws_nothing() {
+    let rack = Rack::new(Cluster::shared());
+    let cluster = &rack.cluster;
+    let edit = |kind, name, spec| cluster.patch(kind, name, json!({ "spec": spec }));
+    edit(
+        "BGPAdvertisement",
+        "all",
+        json!({ "ipAddressPools": ["pool"] }),
+    );
+    cluster.add("BFDProfile", "wrong", json!({ "detectMultiplier": 1 }));
+    let peer = json!({ "myASN": NODE_AS, "peerASN": TOR_AS, "peerAddress": "192.0.2.2", "bfdProfile": "wrong" });
+    cluster.add("BGPPeer", "absent", peer);
+    rack.add_service("web", &[], json!({}));
+    rack.set_pods("web-ipv4", &[(A, Ready)]);
+    let (controller, _agent) = (cluster.run("controller", ""), rack.agent(A, ""));
+    rack.await_paths("NET4.0", &[A]);
+    rack.await_report(A, &["1/2", r#""bfd":"#]);
+
+    edit(
+        "IPAddressPool",
+        "pool",
+        json!({ "addresses": ["NET4.O/24"] }),
+    );
+    controller.await_log("although no pool has that address");
+    // Only a route that is announced after the mistake can have this community.
+    edit("BGPAdvertisement", "all", json!({ "communities": ["1:1"] }));
+    let lines = [cluster.expand("NET4.0/32 100 1:1")];
+    eventually_eq("the table", || table(&rack.router), lines);
+}

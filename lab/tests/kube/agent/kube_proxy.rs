@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use lab::pools::Cluster;
-use lab::{Host, Signal, binary, consistently};
+use lab::{Host, Signal, binary, consistently, eventually};
 use serde_json::json;
 
 use super::Pod::Ready;
@@ -96,6 +96,36 @@ fn no_route_comes_before_kube_proxys_rules_and_none_goes_with_kube_proxy() {
     rack.set_pods("new-ipv4", &[]);
     rack.router
         .await_table(&[&rack.prefix("NET4.1"), &rack.prefix("NET4.3")]);
+}
+
+/// kube-proxy does not run here. The test makes the device that it has in IPVS mode.
+#[test]
+fn an_address_on_the_ipvs_device_is_a_services_and_not_the_nodes_own() {
+    let rack = Rack::new(Cluster::shared());
+    let host = &rack.nodes[A].host;
+    for (name, device, address) in [("web", "kube-ipvs0", "NET4.1"), ("own", "other", "NET4.2")] {
+        host.run(&format!("ip link add {device} type bridge"));
+        host.run(&format!(
+            "ip address add {} dev {device}",
+            rack.prefix(address)
+        ));
+        rack.add_service(name, &[address], json!({}));
+        rack.set_pods(&format!("{name}-ipv4"), &[(A, Ready)]);
+    }
+    let _agent = rack.agent(A, "--no-handoff");
+    rack.await_paths("NET4.1", &[A]);
+    rack.await_explanation(A, "own", "this node's own address");
+
+    rack.cluster.delete("Service", "web");
+    rack.await_paths("NET4.1", &[]);
+    let devices = || {
+        host.run(&format!(
+            "ip -oneline address show to {}",
+            rack.prefix("NET4.1")
+        ))
+    };
+    let is_left_alone = |it: &String| it.lines().count() == 1 && it.contains("kube-ipvs0");
+    eventually("only kube-proxy's copy is left", devices, is_left_alone);
 }
 
 /// A copy of a kubeconfig, for a host that is not the apiserver's.

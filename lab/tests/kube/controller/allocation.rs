@@ -166,6 +166,24 @@ fn a_service_that_becomes_a_cluster_ip_frees_its_address_and_keeps_nothing_of_ou
 }
 
 #[test]
+fn no_service_is_given_the_address_of_a_node() {
+    let cluster = Cluster::shared();
+    let node = cluster.add_node("n", &["NET4.1"]);
+    cluster.add_pool("a", &["NET4.1-NET4.2"]);
+    cluster.add_asking("asking", &[("loadBalancerIPs", "NET4.1")], json!({}));
+    cluster.add_service("any", json!({}));
+    let _controller = cluster.controller();
+    cluster.await_outcome("any", "NET4.2 Assigned");
+    let note = cluster.await_event("Service", "asking", "AddressNotInPool");
+    assert!(note.contains("the address of a Node"), "{note}");
+    let available = || cluster.get("IPAddressPool", "a")["status"]["availableIPv4"].take();
+    eventually_eq("the free addresses", available, 0);
+
+    cluster.call(&format!("DELETE api/v1/nodes/{node}"), Value::Null);
+    cluster.await_outcome("asking", "NET4.1 Assigned");
+}
+
+#[test]
 fn the_manuals_example_is_accepted_and_serves_a_service() {
     let cluster = Cluster::shared();
     let (_, rest) = include_str!("../../../../docs/services.md")

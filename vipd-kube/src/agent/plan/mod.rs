@@ -32,7 +32,7 @@ pub(super) use self::{peers::ForeignPeer, verdict::Standing};
 use super::facts::{Endpoints, Key, Node, Service, Slice};
 use crate::{
     api::Password,
-    model::{Config, Family, Labels, MAX_HANDOFF_MEMBERS},
+    model::{Advertisement, Config, Family, Labels, MAX_HANDOFF_MEMBERS},
 };
 
 pub(super) struct Planner {
@@ -110,6 +110,8 @@ struct Decision {
     verdict: Verdict,
     /// Places in [`Setup::advertised`]. There are none while the route is withdrawn.
     advertised: Box<[usize]>,
+    /// A shorter aggregate would reach beyond the address's pool.
+    shortest: u8,
     weight: Option<u32>,
 }
 
@@ -157,8 +159,10 @@ impl Planner {
         if self.config.pools != config.pools {
             self.stale_services.extend(self.services.keys().cloned());
         }
-        self.is_setup_stale |= self.config != config;
-        self.config = config;
+        if self.config != config {
+            self.config = config;
+            self.retry_setup();
+        }
     }
 
     pub(super) fn set_daemon(&mut self, daemon: Daemon) {
@@ -171,6 +175,9 @@ impl Planner {
         if self.nodes.get(&name) == node.as_ref() {
             return;
         }
+        if name == self.node {
+            self.retry_setup();
+        }
         match node {
             Some(node) => self.nodes.insert(name, node),
             None => self.nodes.remove(&name),
@@ -179,11 +186,14 @@ impl Planner {
     }
 
     pub(super) fn set_password(&mut self, secret: Key, password: Option<Password>) {
+        if self.passwords.get(&secret) == password.as_ref() {
+            return;
+        }
         match password {
             Some(password) => self.passwords.insert(secret, password),
             None => self.passwords.remove(&secret),
         };
-        self.is_setup_stale = true;
+        self.retry_setup();
     }
 
     pub(super) fn set_slice(&mut self, key: Key, slice: Option<Slice>) {
@@ -330,6 +340,12 @@ impl Planner {
         }
     }
 
+    /// The edit may have mended a peer that vipd has refused, or removed the one that was in its way.
+    fn retry_setup(&mut self) {
+        self.refused.peers.clear();
+        self.is_setup_stale = true;
+    }
+
     fn follow_setup(&mut self) {
         let no_labels = Labels::new();
         let node_labels = self.own_node().map_or(&no_labels, |node| &node.labels);
@@ -426,12 +442,9 @@ impl Planner {
         (key, service, labels): (&Key, &Service, &Labels),
         address: &mut Address,
     ) -> Decision {
-        let (family, pool) = (
-            Family::of(address.ip),
-            self.config.pools.containing(address.ip),
-        );
-        let is_for_it =
-            |it: &crate::model::Advertisement| it.covers(pool) && it.services.selects(labels);
+        let (family, pools) = (Family::of(address.ip), &self.config.pools);
+        let pool = pools.name_for(address.ip, service.pool.as_deref());
+        let is_for_it = |it: &Advertisement| it.covers(pool, pools) && it.services.selects(labels);
         let slices = || self.slices_of(key).filter(|slice| slice.family == family);
         let endpoints = slices()
             .map(|it| it.endpoints)
@@ -443,7 +456,7 @@ impl Planner {
                 .filter(|&it| Bar::of(Some(it)).is_none());
             let mut advertisements = self.config.advertisements.values();
             node.is_some_and(|node| {
-                advertisements.any(|it| is_for_it(it) && it.nodes.selects(&node.labels))
+                advertisements.any(|it| is_for_it(it) && self.announces_from(it, node))
             })
         };
         let mut ready_nodes = slices().flat_map(|slice| &slice.ready_nodes);
@@ -474,16 +487,29 @@ impl Planner {
         Decision {
             verdict,
             advertised,
+            shortest: pools.widest_prefix(address.ip).prefix_len(),
             weight: (service.is_local && service.is_weighted)
                 .then_some(endpoints.ready_here.max(1)),
         }
+    }
+
+    /// Whether an advertisement selects a Node that has one of its peers. Other nodes' files are
+    /// taken to have peers if this node's has.
+    fn announces_from(&self, advertisement: &Advertisement, node: &Node) -> bool {
+        let is_named = |name| advertisement.peers.is_empty() || advertisement.peers.contains(name);
+        let mut of_file = self.daemon.peers.iter();
+        let mut of_cluster = self.config.peers.iter();
+        advertisement.nodes.selects(&node.labels)
+            && (of_file.any(|peer| is_named(&peer.name))
+                || of_cluster
+                    .any(|(name, peer)| is_named(name) && peer.nodes.selects(&node.labels)))
     }
 
     /// Adds a decision to the VIPs that it bears on, or takes it away.
     fn count(&mut self, address: IpAddr, decision: &Decision, by: fn(usize, usize) -> usize) {
         self.changed_prefixes.insert(address.into());
         for &index in &decision.advertised {
-            let prefix = self.setup.advertised[index].advertisement.prefix(address);
+            let prefix = self.setup.prefix(index, address, decision);
             if prefix == address.into() {
                 continue;
             }
@@ -520,11 +546,19 @@ impl Planner {
     }
 }
 
+impl Setup {
+    /// What the advertisement in that place announces for an address.
+    fn prefix(&self, index: usize, address: IpAddr, decision: &Decision) -> IpNet {
+        (self.advertised[index].advertisement).prefix(address, decision.shortest)
+    }
+}
+
 impl Decision {
     fn withdrawn(verdict: Verdict) -> Self {
         Self {
             verdict,
             advertised: Box::default(),
+            shortest: 0,
             weight: None,
         }
     }

@@ -127,16 +127,12 @@ impl Planner {
                 .min_by_key(|(.., it)| it.verdict.standing())?;
             standing = best.verdict.standing();
             reason = format!("Service {key} {}", best.verdict);
-            let all = holders
-                .clone()
-                .flat_map(|(.., it)| it.advertised.iter().copied());
-            let is_own = |&at: &usize| {
-                self.setup.advertised[at]
-                    .advertisement
-                    .prefix(prefix.addr())
-                    == prefix
-            };
-            advertised = all.filter(is_own).collect();
+            let own = holders.clone().flat_map(|(.., decision)| {
+                let is_own =
+                    move |&at: &usize| self.setup.prefix(at, prefix.addr(), decision) == prefix;
+                decision.advertised.iter().copied().filter(is_own)
+            });
+            advertised = own.collect();
             weight = holders.clone().filter_map(|(.., it)| it.weight).max();
             ports = holders.flat_map(|(_, service, _)| &service.ports).collect();
         }

@@ -9,6 +9,12 @@ use crate::api::Objects;
 const ALL: &str = "
 - { kind: IPAddressPool, name: pool, spec: { addresses: [198.51.100.0/24] } }
 - { kind: BGPAdvertisement, name: all }
+- { kind: BGPPeer, name: tor, spec: { myASN: 1, peerASN: 2, peerAddress: 192.0.2.1 } }
+";
+const SHRUNK: &str = "
+- { kind: IPAddressPool, name: pool, spec: { addresses: [198.51.100.1-198.51.100.2] } }
+- { kind: BGPAdvertisement, name: wide, spec: { aggregationLength: 31, communities: ['1:1'] } }
+- { kind: BGPAdvertisement, name: odd, spec: { serviceSelectors: [{ matchLabels: { odd: 'true' } }] } }
 ";
 const AGGREGATED: &str = "
 - { kind: IPAddressPool, name: pool, spec: { addresses: [198.51.100.0/24] } }
@@ -87,6 +93,39 @@ fn a_node_loses_preference_at_once_and_its_route_only_after_a_successor_has_had_
 }
 
 #[test]
+fn a_node_without_a_session_is_no_successor() {
+    let edge =
+        "192.0.2.1, nodeSelectors: [{ matchExpressions: [{ key: edge, operator: Exists }] }]";
+    let (mut planner, now) = (
+        planner(false, &ALL.replace("192.0.2.1", edge)),
+        Instant::now(),
+    );
+    let node = Node {
+        labels: [("edge".to_owned(), String::new())].into(),
+        ..Node::default()
+    };
+    planner.set_node("here".into(), Some(node.clone()));
+    planner.set_service(now, "ns/web".into(), service(1, true));
+    planner.set_slice("ns/web-1".into(), slice("ns/web", [0, 1, 1]));
+    assert_eq!(told(&mut planner, now), [Health::Degraded]);
+    assert_eq!(told(&mut planner, now + OVERLAP), []);
+    planner.set_node("there".into(), Some(node));
+    assert_eq!(told(&mut planner, now + OVERLAP), []);
+    assert_eq!(told(&mut planner, now + OVERLAP * 2), [Health::Down]);
+}
+
+#[test]
+fn a_refused_peer_is_offered_again_as_soon_as_the_objects_change() {
+    let (mut planner, now) = (planner(false, ALL), Instant::now());
+    planner.refuse_peer("tor".to_owned(), "no".to_owned());
+    for (yaml, peers) in [(ALL, 0), (&ALL.replace("192.0.2.1", "192.0.2.2"), 1)] {
+        planner.set_config(config(yaml));
+        planner.decide(now);
+        assert_eq!(planner.take_whole().peers.len(), peers);
+    }
+}
+
+#[test]
 fn a_first_endpoint_waits_for_rules_that_are_newer_than_it() {
     let (mut planner, start) = (planner(true, ALL), Instant::now());
     let later = start + Duration::from_secs(9);
@@ -145,7 +184,7 @@ fn edit() -> impl Strategy<Value = Edit> {
     prop_oneof![
         5 => (0..4u8, weighted(0.8, (0..4u8, any::<bool>()))).prop_map(|(name, it)| Edit::Service(name, it)),
         5 => (0..5u8, weighted(0.8, (0..4u8, [0..2u32, 0..2, 0..2]))).prop_map(|(name, it)| Edit::Slice(name, it)),
-        1 => proptest::sample::select(vec![ALL, AGGREGATED, "[]"]).prop_map(Edit::Config),
+        1 => proptest::sample::select(vec![ALL, AGGREGATED, SHRUNK, "[]"]).prop_map(Edit::Config),
     ]
 }
 

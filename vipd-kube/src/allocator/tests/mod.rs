@@ -41,7 +41,7 @@ impl Cluster {
     fn restart(&mut self) {
         self.allocator = Allocator::new(None);
         self.allocator.set_pools(self.pools.clone());
-        self.allocator.set_lacks_handoff(false);
+        self.allocator.set_nodes(&[]);
         self.relist();
     }
 
@@ -64,6 +64,8 @@ impl Cluster {
                 ("ips", list) => annotations["metallb.io/loadBalancerIPs"] = list.into(),
                 ("pool", pool) => annotations["metallb.io/address-pool"] = pool.into(),
                 ("key", key) => annotations["metallb.io/allow-shared-ip"] = key.into(),
+                (key, value) if key.contains('/') => annotations[key] = value.into(),
+                ("single", _) => spec["clusterIPs"] = json!(["10.96.0.1"]),
                 ("label", value) => metadata["labels"]["tier"] = value.into(),
                 ("port", port) => spec["ports"][0]["port"] = port.parse::<u16>().unwrap().into(),
                 ("field", address) => spec["loadBalancerIP"] = address.into(),

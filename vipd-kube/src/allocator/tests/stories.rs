@@ -34,6 +34,23 @@ fn a_request_is_met_or_refused_and_never_falls_back() {
         ("ips=10.0.0.1,2001:db8::1", "InvalidRequest"),
         ("ips=ten", "InvalidRequest"),
         ("class=other", ""),
+        ("prefer single", "10.0.0.1"),
+        ("metallb.universe.tf/address-pool=manual", "10.0.1.1"),
+        ("vipd.io/weighted-ecmp=True example.com/a=b", "10.0.0.1"),
+        ("vipd.io/weighted-ecmp=yes", "10.0.0.1 IgnoredAnnotation"),
+        ("vipd.io/address-pool=manual", "10.0.0.1 IgnoredAnnotation"),
+        (
+            "MetalLB.io/address-pool=manual",
+            "10.0.0.1 IgnoredAnnotation",
+        ),
+        (
+            "metallb.io/loadbalancerIPs=10.0.1.9",
+            "10.0.0.1 IgnoredAnnotation",
+        ),
+        (
+            "kube-vip.io/loadbalancerIPs=10.0.1.9",
+            "10.0.0.1 IgnoredAnnotation",
+        ),
     ] {
         assert_eq!(Cluster::new(&pools).try_out("a", words), outcome, "{words}");
     }
@@ -137,6 +154,7 @@ fn only_its_own_request_moves_a_service_and_only_once_that_can_be_met() {
     assert_eq!(cluster.try_out("a", "pool=small"), "10.0.0.1");
     cluster.set_pools(&[]);
     assert_eq!(cluster.outcome("a"), "10.0.0.1 OutsidePools");
+    assert_eq!(cluster.record("a").pool.unwrap(), "small");
     cluster.set_pools(&[("small", "addresses: [10.0.1.1]"), ("split", SMALL.1)]);
     cluster.restart();
     assert_eq!(cluster.outcome("a"), "10.0.0.1");
@@ -201,4 +219,20 @@ fn among_twenty_thousand_services_a_change_costs_a_few_decisions() {
     cluster.delete("s254");
     assert_eq!(cluster.outcome(&format!("s{allocated}")), "10.0.1.1");
     assert_eq!(cluster.allocator.decisions, 2);
+}
+
+#[test]
+fn a_service_is_compared_with_few_of_those_that_have_its_sharing_key() {
+    for (has_own_port, allocated) in [(true, 1000), (false, 512)] {
+        let mut cluster = Cluster::new(&[("a", "addresses: [10.0.0.0/23]")]);
+        demand::COMPARISONS.set(0);
+        for number in 1..=1000 {
+            let port = if has_own_port { number } else { 80 };
+            cluster.apply(&format!("s{number}"), &format!("key=k port={port}"));
+        }
+        cluster.settle();
+        assert_eq!(cluster.allocator.tally().allocated, allocated);
+        let comparisons = demand::COMPARISONS.get();
+        assert!(comparisons < 10 * 1000, "{comparisons}");
+    }
 }
