@@ -58,7 +58,7 @@ pub(super) fn options() -> PatchParams {
     }
 }
 
-/// Writes a Service's status, and an Event if there is something new to warn of.
+/// Writes a Service's status, and an Event if there is something new to warn of, or a warning to end.
 pub(super) async fn service(client: &Client, write: &Write) -> Result<(), Error> {
     let Write {
         key, before, after, ..
@@ -87,9 +87,14 @@ pub(super) async fn service(client: &Client, write: &Write) -> Result<(), Error>
         let note = format!("It has given up {lost}. {}", condition.message);
         self::warn(client, &about, "AddressReleased", &note).await;
     }
-    match condition.reason == Condition::ASSIGNED {
-        true => info!("{key}: {}", printable(&condition.message)),
-        false => drop(self::warn(client, &about, &condition.reason, &condition.message).await),
+    if condition.reason != Condition::ASSIGNED {
+        self::warn(client, &about, &condition.reason, &condition.message).await;
+        return Ok(());
+    }
+    info!("{key}: {}", printable(&condition.message));
+    if (before.allocated.as_ref()).is_some_and(|it| it.reason != Condition::ASSIGNED) {
+        let (reason, note) = (&condition.reason, &condition.message);
+        record(client, &about, EventType::Normal, reason, note).await;
     }
     Ok(())
 }
@@ -104,16 +109,18 @@ pub(super) async fn warn(
     let [kind, namespace, name] =
         [&about.kind, &about.namespace, &about.name].map(|it| it.as_deref().unwrap_or_default());
     warn!("{kind} {namespace}/{name}: {}", printable(note));
-    let outcome = call(events::publish(
-        client,
-        PROGRAM,
-        about,
-        EventType::Warning,
-        reason,
-        note,
-    ))
-    .await;
-    outcome
+    record(client, about, EventType::Warning, reason, note).await
+}
+
+async fn record(
+    client: &Client,
+    about: &ObjectReference,
+    kind: EventType,
+    reason: &str,
+    note: &str,
+) -> bool {
+    call(events::publish(client, PROGRAM, about, kind, reason, note))
+        .await
         .inspect_err(|error| warn!("cannot record an Event: {error}"))
         .is_ok()
 }

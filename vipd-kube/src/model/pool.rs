@@ -61,7 +61,7 @@ impl Pools {
                 problem = problem.or(overlap);
             }
             pool.is_valid = problem.is_none();
-            if let Some(problem) = problem {
+            if let Some(problem) = problem.or_else(|| host_bits(object)) {
                 problems.add(object, problem);
             }
             pools.by_name.insert(pool.name.clone(), pool);
@@ -204,6 +204,13 @@ impl Pool {
             .filter(|&&it| Family::of(it) == family && !self.is_buggy(it));
         all.fold(0, u128::saturating_add) - of_nodes.count() as u128
     }
+}
+
+/// Whoever writes 192.0.2.240/24 seldom means to give away the router's address too.
+fn host_bits(pool: &Object<PoolSpec>) -> Option<Problem> {
+    let texts = pool.spec.as_ref().ok()?.addresses.iter();
+    let mut prefixes = texts.filter_map(|text| text.trim().parse::<IpNet>().ok());
+    prefixes.find(|it| *it != it.trunc()).map(Problem::HostBits)
 }
 
 /// Whether a client elsewhere could reach each address of the range.

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
+use ipnet::IpNet;
 use kube::{Resource, ResourceExt};
 
 use super::Range;
@@ -31,6 +32,8 @@ pub enum Problem {
     NoAddresses,
     #[error("{range} is also in the pool {pool}")]
     Overlap { range: Range, pool: String },
+    #[error("{0} has host bits, which are ignored, so the pool has all of {net}", net = .0.trunc())]
+    HostBits(IpNet),
     #[error("the password is longer than the 80 bytes of TCP-MD5")]
     LongPassword,
     #[error("there is no valid BFDProfile {0:?}, so BFD has its default timers")]
@@ -89,6 +92,7 @@ impl Problem {
         match self {
             Self::NoEffect { .. }
             | Self::Dangling { .. }
+            | Self::HostBits(_)
             | Self::NoBfdProfile(_)
             | Self::WideAggregate { .. } => Verdict::PartlyApplied,
             Self::Layer2 | Self::Vrf => Verdict::Unsupported,

@@ -21,7 +21,7 @@ fn ranges_are_read_as_people_write_them() {
         "- { kind: IPAddressPool, name: a, spec: { avoidBuggyIPs: true, addresses:
              [' 10.0.1.250 - 10.0.2.5 ', 10.0.0.77/24, 10.0.0.8/30, 10.0.3.1, '2001:DB8::/32'] } }",
     );
-    assert_eq!(problems, [""; 0]);
+    assert!(matches!(&problems[..], [only] if only.ends_with("all of 10.0.0.0/24")));
     assert_eq!(
         ranges(&config, "a")[..3],
         ["10.0.0.0-10.0.0.255", "10.0.1.250-10.0.2.5", "10.0.3.1"]

@@ -79,6 +79,7 @@ fn a_shared_address_is_freed_with_its_last_holder_and_given_on_at_once() {
 
     cluster.delete("Service", "udp");
     cluster.await_outcome("web", "NET4.1 Assigned");
+    cluster.await_event("Service", "web", "Assigned");
 }
 
 /// <https://github.com/metallb/metallb/issues/2724>

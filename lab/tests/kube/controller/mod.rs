@@ -56,8 +56,13 @@ impl Allocating for Cluster {
 
     #[track_caller]
     fn await_event(&self, kind: &str, name: &str, reason: &str) -> String {
+        let level = if reason == "Assigned" {
+            "Normal"
+        } else {
+            "Warning"
+        };
         let fields = format!(
-            "involvedObject.kind={kind},involvedObject.name={name},reason={reason},type=Warning"
+            "involvedObject.kind={kind},involvedObject.name={name},reason={reason},type={level}"
         );
         let events = || self.list(&format!("{}?fieldSelector={fields}", self.path("Event")));
         let events = eventually(&format!("an Event has {fields}"), events, |it| {

@@ -5,7 +5,7 @@ use std::fs;
 use super::*;
 
 /// One object with each kind of problem, and what is said about it.
-fn add_faulty(cluster: &Cluster) -> [(&'static str, &'static str, &'static str, &'static str); 6] {
+fn add_faulty(cluster: &Cluster) -> [(&'static str, &'static str, &'static str, &'static str); 7] {
     let peer = json!({ "myASN": 1, "peerASN": 2, "peerAddress": "192.0.2.1", "vrf": "red" });
     [
         (
@@ -14,6 +14,13 @@ fn add_faulty(cluster: &Cluster) -> [(&'static str, &'static str, &'static str, 
             json!({ "addresses": ["NET4.99-NET4.90"] }),
             "Invalid",
             "a lower and a higher",
+        ),
+        (
+            "IPAddressPool",
+            "sloppy",
+            json!({ "addresses": ["NET4.241/28"], "autoAssign": false }),
+            "PartlyApplied",
+            ".240/28",
         ),
         ("BGPPeer", "red", peer, "Unsupported", "VRF"),
         (
