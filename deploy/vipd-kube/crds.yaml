@@ -1043,7 +1043,9 @@ spec:
             nullable: true
             properties:
               announced:
-                description: How many VIPs the node announces, those of vipd's own file too.
+                description: >-
+                  How many addresses of Services the node announces, in the families that its
+                  sessions carry.
                 format: int64
                 type: integer
               established:

@@ -26,6 +26,7 @@ use super::{
 use crate::{
     api::{BGPNode, NodeStatus, Session},
     command::PROGRAM,
+    model,
 };
 
 const MAX_PROBLEMS: usize = 10;
@@ -101,33 +102,50 @@ impl Metrics {
                 .set(count.try_into().unwrap_or(i64::MAX))
         };
         let standings = planner.standings();
-        let count = |standing| standings.get(&standing).copied().unwrap_or(0);
+        let count = |standing, family| standings.get(&(standing, family)).copied().unwrap_or(0);
         for (state, standing) in [
             ("announced", Standing::Announced),
             ("less-preferred", Standing::LessPreferred),
             ("waiting", Standing::Waiting),
             ("withdrawn", Standing::Withdrawn),
         ] {
-            set(&self.addresses, state, count(standing));
+            let counts = model::Family::BOTH.map(|family| count(standing, family));
+            set(&self.addresses, state, counts.iter().sum());
         }
         let peers = vipd.map_or(&[][..], |it| &it.peers);
-        let up = peers
-            .iter()
-            .filter(|it| it.state() == v1::PeerState::Established)
-            .count();
+        let is_up = |peer: &&v1::Peer| peer.state() == v1::PeerState::Established;
+        let up = peers.iter().filter(is_up).count();
         set(&self.sessions, "up", up);
         set(&self.sessions, "down", peers.len() - up);
 
+        let mut announced = 0;
+        for family in model::Family::BOTH {
+            let (offered, name) = (
+                count(Standing::Announced, family) + count(Standing::LessPreferred, family),
+                family.name(),
+            );
+            let mut carried = peers.iter().filter(is_up).flat_map(|peer| &peer.families);
+            if carried.any(|it| it.eq_ignore_ascii_case(name)) {
+                announced += offered;
+            } else if offered > 0 && vipd.is_some() && up == peers.len() {
+                problems.push(format!(
+                    "no session carries {name}; that takes a BGPPeer of that family, or dualStackAddressFamily"
+                ));
+            }
+        }
         problems.extend(vipd.iter().flat_map(|it| it.status.warnings.clone()));
         self.problems
             .set(problems.len().try_into().unwrap_or(i64::MAX));
         self.has_listed.set(1);
+        // Sessions have a gauge of their own.
+        let down = peers.iter().filter(|peer| !peer.down_reason.is_empty());
+        problems.extend(down.map(|it| format!("peer {} is down: {}", it.name, it.down_reason)));
         problems.truncate(MAX_PROBLEMS);
         let members = vipd.map_or(&[][..], |it| &it.status.handoff_members);
         NodeStatus {
             established: format!("{up}/{}", peers.len()),
             sessions: peers.iter().map(session).collect(),
-            announced: vipd.map_or(0, |it| it.status.vips_announced.into()),
+            announced: announced.try_into().unwrap_or(i64::MAX),
             handoff: match members.len() {
                 0 if planner.exceeds_handoff() => "too many nodes".to_owned(),
                 0 => "off".to_owned(),

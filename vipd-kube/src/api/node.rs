@@ -20,7 +20,7 @@ pub struct NodeStatus {
     /// How many of the sessions are established, such as 1/2.
     pub established: String,
     pub sessions: Vec<Session>,
-    /// How many VIPs the node announces, those of vipd's own file too.
+    /// How many addresses of Services the node announces, in the families that its sessions carry.
     pub announced: i64,
     /// How many of hand-off's members are alive, or why there are none.
     pub handoff: String,

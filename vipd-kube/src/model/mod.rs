@@ -14,7 +14,7 @@ pub mod service;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::Resource;
 
@@ -40,6 +40,8 @@ pub struct Config {
     pub peers: BTreeMap<String, Peer>,
     /// By name.
     pub advertisements: BTreeMap<String, Advertisement>,
+    pub invalid_peers: BTreeSet<String>,
+    pub invalid_advertisements: BTreeSet<String>,
 }
 
 impl Config {
@@ -64,8 +66,23 @@ impl Config {
             pools,
             peers,
             advertisements,
+            invalid_peers: invalid(&objects.peers, &problems),
+            invalid_advertisements: invalid(&objects.advertisements, &problems),
         };
         (config, problems)
+    }
+
+    /// Takes the earlier version of each object that an edit has made invalid. All nodes read the
+    /// same objects, so one typo would otherwise take every Service off the network.
+    pub fn fall_back_on(&mut self, earlier: &Self) {
+        let peer = |name| earlier.peers.get_key_value(name);
+        for (name, peer) in self.invalid_peers.iter().filter_map(peer) {
+            self.peers.insert(name.clone(), peer.clone());
+        }
+        let advertisement = |name| earlier.advertisements.get_key_value(name);
+        for (name, it) in self.invalid_advertisements.iter().filter_map(advertisement) {
+            self.advertisements.insert(name.clone(), it.clone());
+        }
     }
 }
 
@@ -88,6 +105,16 @@ fn each<S: Spec, T>(
         }
     }
     values
+}
+
+fn invalid<S: Spec>(
+    objects: &BTreeMap<String, Object<S>>,
+    problems: &Problems,
+) -> BTreeSet<String> {
+    let is_invalid =
+        |object| (problems.of(object).iter()).any(|it| it.verdict() == Verdict::Invalid);
+    let invalid = objects.iter().filter(|(_, object)| is_invalid(object));
+    invalid.map(|(name, _)| name.clone()).collect()
 }
 
 /// Of two objects that conflict the older one wins, so that a new mistake displaces nothing.

@@ -110,6 +110,9 @@ fn of_note(view: View<'_>, note: &Note) -> (Subject, Vec<IpNet>) {
             prefixes.extend(first_prefixes(&vip.config));
         }
     }
+    if view.intent.peers().is_empty() {
+        reasons.push("this node has no peer to announce it to".to_owned());
+    }
     (Subject::Other(reasons), prefixes)
 }
 

@@ -6,6 +6,7 @@
 mod advertising;
 mod endpoints;
 mod kube_proxy;
+mod mistakes;
 mod outages;
 mod traffic;
 

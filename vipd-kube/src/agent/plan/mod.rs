@@ -10,6 +10,7 @@
 mod attributes;
 mod peers;
 mod specs;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -155,7 +156,8 @@ impl Planner {
         }
     }
 
-    pub(super) fn set_config(&mut self, config: Config) {
+    pub(super) fn set_config(&mut self, mut config: Config) {
+        config.fall_back_on(&self.config);
         if self.config.pools != config.pools {
             self.stale_services.extend(self.services.keys().cloned());
         }
@@ -354,6 +356,7 @@ impl Planner {
             foreign: &self.daemon.peers,
             passwords: &self.passwords,
             refused: &self.refused.peers,
+            earlier: &self.setup.sessions.specs,
         };
         let sessions = Sessions::plan(&self.config.peers, &sources);
         let selecting =

@@ -40,6 +40,8 @@ pub(super) struct Sources<'a> {
     pub passwords: &'a HashMap<Key, Password>,
     /// By vipd's name for the peer.
     pub refused: &'a BTreeMap<String, String>,
+    /// The sessions as they were last planned.
+    pub earlier: &'a [v1::PeerSpec],
 }
 
 impl Sessions {
@@ -66,15 +68,21 @@ impl Sessions {
                 Some(PeerPassword::Secret(secret)) => (sources.passwords.get(&**secret).map(Some))
                     .ok_or_else(|| format!("there is no Secret {secret} with a password")),
             };
-            match sources.refused.get(&id).cloned().map_or(password, Err) {
-                Ok(password) => {
-                    sessions.specs.push(spec(id.clone(), peer, password));
-                    sessions.names.insert(name.clone(), id);
+            let wanted = password.map(|password| spec(id.clone(), peer, password));
+            let earlier = sources.earlier.iter().find(|it| it.name == id);
+            let spec = match (sources.refused.get(&id).cloned(), wanted, earlier) {
+                (None, Ok(spec), _) => spec,
+                (None, Err(why), Some(earlier)) => {
+                    (sessions.problems).push(format!("BGPPeer {name} stays as it was: {why}"));
+                    earlier.clone()
                 }
-                Err(why) => {
-                    (sessions.problems).push(format!("BGPPeer {name} has no session: {why}"))
+                (Some(why), ..) | (_, Err(why), _) => {
+                    (sessions.problems).push(format!("BGPPeer {name} has no session: {why}"));
+                    continue;
                 }
-            }
+            };
+            sessions.specs.push(spec);
+            sessions.names.insert(name.clone(), id);
         }
         sessions
     }

@@ -1,15 +1,12 @@
-//! The decisions as vipd's messages, and as a summary for people.
+//! The decisions as vipd's messages.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    mem,
-};
+use std::{collections::BTreeSet, mem};
 
 use ipnet::IpNet;
 use vipd_proto::v1;
 
 use super::{Planner, Standing, Verdict, attributes};
-use crate::{agent::facts::Key, model::MAX_HANDOFF_MEMBERS};
+use crate::agent::facts::Key;
 
 /// vipd takes 1,024 bytes in a note, and 16 VIPs.
 const MAX_NOTE_CHARACTERS: usize = 250;
@@ -58,48 +55,7 @@ impl Planner {
         (part != v1::AmendRequest::default()).then_some(part)
     }
 
-    /// How many addresses have each standing. Those that vipd has refused are left out.
-    pub(in crate::agent) fn standings(&self) -> BTreeMap<Standing, usize> {
-        let mut counts = BTreeMap::new();
-        for prefix in self
-            .prefixes()
-            .filter(|it| !self.aggregates.contains_key(it))
-        {
-            let holders = self.holders_of(prefix.addr());
-            if let Some(best) = holders.map(|(.., it)| it.verdict.standing()).min()
-                && (self.refused.vips.is_empty() || !self.refused.vips.contains_key(&name(prefix)))
-            {
-                *counts.entry(best).or_default() += 1;
-            }
-        }
-        counts
-    }
-
-    /// What needs an operator.
-    pub(in crate::agent) fn problems(&self) -> Vec<String> {
-        let mut problems = self.setup.sessions.problems.clone();
-        if self.own_node().is_none() {
-            problems.push(format!("there is no Node {}", self.node));
-        }
-        if !self.daemon.manages_host {
-            problems.push(
-                "vipd does not manage the host, so there is no hand-off and no port is closed"
-                    .to_owned(),
-            );
-        }
-        let handoff = self.refused.handoff.iter();
-        problems.extend(handoff.map(|why| format!("vipd refuses the hand-off: {why}")));
-        let vips = self.refused.vips.iter();
-        problems.extend(vips.map(|(name, why)| format!("vipd refuses {name}: {why}")));
-        problems
-    }
-
-    /// Whether there are too many Nodes for the hand-off that the agent would otherwise set up.
-    pub(in crate::agent) fn exceeds_handoff(&self) -> bool {
-        self.uses_handoff && !self.daemon.has_own_handoff && self.nodes.len() > MAX_HANDOFF_MEMBERS
-    }
-
-    fn prefixes(&self) -> impl Iterator<Item = IpNet> {
+    pub(super) fn prefixes(&self) -> impl Iterator<Item = IpNet> {
         let mut last = None;
         let addresses = self.holders.iter().map(|pair| pair.0);
         let addresses = addresses.filter(move |&it| last.replace(it) != Some(it));
@@ -193,7 +149,7 @@ fn is_host(prefix: IpNet) -> bool {
     prefix.prefix_len() == prefix.max_prefix_len()
 }
 
-fn name(prefix: IpNet) -> String {
+pub(super) fn name(prefix: IpNet) -> String {
     match is_host(prefix) {
         true => prefix.addr().to_string(),
         false => prefix.to_string(),
