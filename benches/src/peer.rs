@@ -30,7 +30,8 @@ pub(crate) struct Peer {
 
 impl Peer {
     pub(crate) fn accept(listener: &TcpListener) -> Result<Self> {
-        SockRef::from(listener).set_read_timeout(Some(lab::PATIENCE))?;
+        // OpenBGPD takes minutes to read a config with 100,000 networks.
+        SockRef::from(listener).set_read_timeout(Some(PATIENCE))?;
         let (stream, _) = listener
             .accept()
             .map_err(|error| format!("the speaker did not dial: {error}"))?;

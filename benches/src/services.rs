@@ -13,9 +13,9 @@ use tokio::runtime::Runtime;
 
 use crate::peer::{self, Peer};
 use crate::report::{Report, grouped, milliseconds, quantile};
-use crate::{Result, runtime};
+use crate::{Result, runtime, usage::Usage};
 
-const MEASURES: [&str; 8] = [
+const MEASURES: [&str; 12] = [
     "the apiserver's write of an endpoint, ms",
     "from that write to the withdrawal, ms",
     "the withdrawal over the write",
@@ -23,18 +23,24 @@ const MEASURES: [&str; 8] = [
     "the withdrawal over the same with one Service",
     "the announcement over the same with one Service",
     "all announced over creating them",
+    "CPU of the controller for each new Service, ms",
+    "CPU of agent and vipd for each new Service, ms",
+    "agent and vipd at rest, % of a core",
+    "RSS of the controller, MiB",
     "RSS of agent and vipd, MiB",
 ];
 const CHANGES: usize = 100;
 /// The time between changes, so that none waits behind what the last has left to do.
 const PAUSE: Duration = Duration::from_millis(50);
+/// It spans three renewals of the addresses.
+const REST: Duration = Duration::from_secs(12);
 
 pub(crate) fn measure(report: &mut Report<'_>, count: u32) {
     let work = format!("{} Services on two nodes", grouped(count.max(2)));
     report.compare(&work, MEASURES, &["vipd-kube"], |_| run(count.max(2)));
 }
 
-fn run(count: u32) -> Result<[f64; 8]> {
+fn run(count: u32) -> Result<[f64; 12]> {
     let cluster = Cluster::exclusive();
     cluster.add(
         "IPAddressPool",
@@ -42,7 +48,7 @@ fn run(count: u32) -> Result<[f64; 8]> {
         json!({ "addresses": ["198.18.0.0/16"] }),
     );
     cluster.add("BGPAdvertisement", "all", json!({}));
-    let _controller = cluster.run("controller", "");
+    let controller = cluster.run("controller", "");
     let switch = cluster.lab.switch("switch");
     let mut first = Node::start(&cluster, &switch, 1)?;
     let mut second = Node::start(&cluster, &switch, 2)?;
@@ -54,15 +60,32 @@ fn run(count: u32) -> Result<[f64; 8]> {
         let [_, withdrawal_alone, announcement_alone] =
             time_changes(&writer, [&mut first.peer, &mut second.peer])?;
 
+        let usages = [Usage::of(&[&controller]), first.usage()];
+        let spent = || -> Result<_> {
+            let [controller, node] = usages.each_ref().map(Usage::processor_time);
+            Ok((Instant::now(), [controller?, node?]))
+        };
+        let last_quarter = count - count.div_ceil(4)..count;
         let start = Instant::now();
-        let (created, announced) = thread::scope(|scope| -> Result<_> {
+        let (created, announced, before) = thread::scope(|scope| -> Result<_> {
             let readers = [&mut first.peer, &mut second.peer]
                 .map(|peer| scope.spawn(move || peer.await_prefixes(count - 1)));
-            (1..count).try_for_each(|number| writer.create(number))?;
+            (1..last_quarter.start).try_for_each(|number| writer.create(number))?;
+            let before = spent()?;
+            (last_quarter.clone()).try_for_each(|number| writer.create(number))?;
             let created = start.elapsed();
             let [first, second] = readers.map(|it| it.join().expect("read a session"));
-            Ok((created, first?.max(second?) - start))
+            Ok((created, first?.max(second?) - start, before))
         })?;
+        let after = spent()?;
+        thread::sleep(REST);
+        let rested = spent()?;
+        // The apiserver slows down as Services pile up, so what mere time costs is taken off.
+        let at_rest = |of: usize| (rested.1[of] - after.1[of]).div_duration_f64(rested.0 - after.0);
+        let for_each = |of: usize| {
+            let idle = milliseconds(after.0 - before.0) * at_rest(of);
+            (milliseconds(after.1[of] - before.1[of]) - idle) / last_quarter.len() as f64
+        };
         let [write, withdrawal, announcement] =
             time_changes(&writer, [&mut first.peer, &mut second.peer])?;
         Ok([
@@ -73,6 +96,10 @@ fn run(count: u32) -> Result<[f64; 8]> {
             withdrawal / withdrawal_alone,
             announcement / announcement_alone,
             announced.div_duration_f64(created),
+            for_each(0),
+            for_each(1),
+            100.0 * at_rest(1),
+            controller.footprint().resident as f64 / 1024.0,
             first.memory().max(second.memory()),
         ])
     })
@@ -146,6 +173,10 @@ impl Node {
             peer,
             _router: router,
         })
+    }
+
+    fn usage(&mut self) -> Usage {
+        Usage::of(&[&self.agent, self.vipd.process()])
     }
 
     fn memory(&mut self) -> f64 {

@@ -7,11 +7,11 @@ use nix::{time::ClockId, unistd::Pid};
 
 use crate::{Result, peer::PATIENCE};
 
-/// All that runs on one of the lab's hosts, apart from the host's own process 1.
+/// Some processes, by their IDs.
 pub(crate) struct Usage(Vec<i32>);
 
 impl Usage {
-    /// The processes that are now on the same host as `process`.
+    /// The processes that are now on the same host as `process`, apart from the host's process 1.
     pub(crate) fn beside(process: &lab::Process) -> Result<Self> {
         let namespace = |pid| fs::read_link(format!("/proc/{pid}/ns/pid")).ok();
         let host = namespace(process.id().cast_signed()).ok_or("the process has ended")?;
@@ -26,6 +26,12 @@ impl Usage {
         Ok(Self(
             pids.filter(|&pid| namespace(pid).as_ref() == Some(&host) && !is_init(pid))
                 .collect(),
+        ))
+    }
+
+    pub(crate) fn of(processes: &[&lab::Process]) -> Self {
+        Self(Vec::from_iter(
+            processes.iter().map(|it| it.id().cast_signed()),
         ))
     }
 
