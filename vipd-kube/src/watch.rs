@@ -43,9 +43,20 @@ pub fn events<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Eve
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
+    events_and_outages(api, config).filter_map(|event| ready(event.ok()))
+}
+
+/// Like [`events`], but before each retry it also gives how long the watch has been failing.
+pub fn events_and_outages<K>(
+    api: Api<K>,
+    config: watcher::Config,
+) -> impl Stream<Item = Result<Event<K>, Duration>> + Send
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+{
     let (path, mut last_failure) = (api.resource_url().to_owned(), None::<Failure>);
-    watcher(api, config.timeout(WATCH_SECONDS)).filter_map(move |event| {
-        let mut pause = None;
+    watcher(api, config.timeout(WATCH_SECONDS)).then(move |event| {
+        let (mut pause, mut outage) = (Duration::ZERO, Duration::ZERO);
         match &event {
             // A list that fails again has begun with these.
             Ok(Event::Init | Event::InitApply(_)) => {}
@@ -58,21 +69,24 @@ where
                     warn!("cannot watch {path}, so what is known stays in force: {cause}");
                 }
                 let jitter = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
-                pause = Some(failure.pause.mul_f64(1.0 + jitter));
+                pause = failure.pause.mul_f64(1.0 + jitter);
+                outage = failure.at - failure.since;
                 last_failure = Some(failure);
             }
         }
         async move {
-            if let Some(pause) = pause {
+            if event.is_err() {
                 sleep(pause).await;
             }
-            event.ok()
+            event.map_err(|_| outage)
         }
     })
 }
 
 struct Failure {
     at: Instant,
+    /// When the first of this run of failures was.
+    since: Instant,
     cause: String,
     is_news: bool,
     /// Before the next attempt.
@@ -84,6 +98,7 @@ impl Failure {
         let last = last.filter(|last| at < last.at + RECOVERY_TIME);
         Self {
             is_news: last.as_ref().is_none_or(|last| last.cause != cause),
+            since: last.as_ref().map_or(at, |last| last.since),
             pause: last.map_or(FIRST_PAUSE, |last| LONGEST_PAUSE.min(last.pause * 2)),
             at,
             cause,
@@ -168,7 +183,10 @@ mod tests {
             failure = Failure::after(Some(failure), now, refused());
             assert!(!failure.is_news);
         }
-        assert_eq!(failure.pause, Duration::from_secs(4));
+        assert_eq!(
+            (failure.since, failure.pause),
+            (start, Duration::from_secs(4))
+        );
         let next = Failure::after(Some(failure), start + Duration::from_secs(900), refused());
         assert_eq!((next.is_news, next.pause), (true, FIRST_PAUSE));
     }

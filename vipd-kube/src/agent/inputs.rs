@@ -1,6 +1,6 @@
 //! The agent's watches, as one stream of small changes.
 
-use std::{collections::HashSet, fmt::Debug, mem};
+use std::{collections::HashSet, fmt::Debug, mem, time::Duration};
 
 use futures_util::{
     Stream, StreamExt,
@@ -27,9 +27,11 @@ pub(super) enum Input {
     Node(Key, Option<Node>),
     Password(Key, Option<Password>),
     Listed,
+    /// A watch has been failing for this long, and is about to be tried again.
+    Outage(Duration),
 }
 
-/// It never ends, and is silent while the apiserver is away.
+/// It never ends.
 pub(super) fn watch(client: &Client, shared: &Shared, node: &str) -> BoxStream<'static, Input> {
     let mut is_first = true;
     let config =
@@ -44,25 +46,25 @@ pub(super) fn watch(client: &Client, shared: &Shared, node: &str) -> BoxStream<'
     let all = || watcher::Config::default().page_size(PAGE_SIZE);
     let (class, node) = (shared.load_balancer_class.clone(), node.to_owned());
     let services = changes(
-        watch::events(Api::all(client.clone()), all()),
+        watch::events_and_outages(Api::all(client.clone()), all()),
         move |it| (qualified(it), Service::read(it, class.as_deref())),
         Input::Service,
     );
     let of_services = all().labels(&format!("{SERVICE_LABEL},!service.kubernetes.io/headless"));
     let slices = changes(
-        watch::events(Api::all(client.clone()), of_services),
+        watch::events_and_outages(Api::all(client.clone()), of_services),
         move |it| (qualified(it), Slice::read(it, &node)),
         Input::Slice,
     );
     let nodes = changes(
-        watch::events(Api::all(client.clone()), all()),
+        watch::events_and_outages(Api::all(client.clone()), all()),
         |it| (name(it), Some(Node::read(it))),
         Input::Node,
     );
     // Helm keeps each release in a Secret of up to a megabyte.
     let small = all().fields("type!=helm.sh/release.v1");
     let passwords = changes(
-        watch::events(Api::namespaced(client.clone(), &shared.namespace), small),
+        watch::events_and_outages(Api::namespaced(client.clone(), &shared.namespace), small),
         |it| (name(it), facts::password(it)),
         Input::Password,
     );
@@ -73,7 +75,7 @@ pub(super) fn watch(client: &Client, shared: &Shared, node: &str) -> BoxStream<'
 /// A new list changes objects one by one, and removes those that it lacked only at its end. So an
 /// object that has replaced another is there before the other goes.
 fn changes<K, T>(
-    events: impl Stream<Item = Event<K>> + Send + 'static,
+    events: impl Stream<Item = Result<Event<K>, Duration>> + Send + 'static,
     read: impl Fn(&K) -> (Key, Option<T>) + Send + 'static,
     input: fn(Key, Option<T>) -> Input,
 ) -> BoxStream<'static, Input>
@@ -82,7 +84,7 @@ where
     T: 'static,
 {
     let (mut known, mut unlisted, mut is_first) = (HashSet::<Key>::new(), HashSet::new(), true);
-    let convert = move |event| match event {
+    let mut convert = move |event: Event<K>| match event {
         Event::Init => {
             unlisted.clone_from(&known);
             Vec::new()
@@ -108,6 +110,9 @@ where
                 None => Vec::from_iter(old_key.map(|key| input(key, None))),
             }
         }
+    };
+    let convert = move |event: Result<_, _>| {
+        event.map_or_else(|time| vec![Input::Outage(time)], &mut convert)
     };
     events.map(convert).flat_map(stream::iter).boxed()
 }

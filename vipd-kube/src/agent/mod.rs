@@ -223,6 +223,7 @@ impl Agent<'_> {
                     self.planner.set_node(name, node);
                 }
                 Input::Password(secret, password) => self.planner.set_password(secret, password),
+                Input::Outage(time) => self.planner.allow_for_outage(now, time),
                 Input::Listed => self.unlisted_kinds -= 1,
             }
         }

@@ -19,7 +19,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     mem,
     net::{IpAddr, SocketAddr},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use ipnet::IpNet;
@@ -36,11 +36,16 @@ use crate::{
     model::{Advertisement, Config, Family, Labels, MAX_HANDOFF_MEMBERS},
 };
 
+/// After an outage kube-proxy can pause for a minute before it watches, and another before it lists.
+const LONGEST_PROXY_BACKOFF: Duration = Duration::from_secs(120);
+
 pub(super) struct Planner {
     node: Key,
     uses_handoff: bool,
     /// Until then, all that arrives was there before the agent started.
     has_started: bool,
+    /// Until then kube-proxy may not hear of a new Service, although it is healthy.
+    proxy_backs_off_until: Option<Instant>,
 
     config: Config,
     daemon: Daemon,
@@ -135,6 +140,7 @@ impl Planner {
             node: node.into(),
             uses_handoff,
             has_started: false,
+            proxy_backs_off_until: None,
             config: Config::default(),
             daemon: Daemon::default(),
             refused: Refusals::default(),
@@ -228,7 +234,9 @@ impl Planner {
         let address = |&ip: &IpAddr| {
             let mut known = old.iter().flat_map(|entry| &entry.addresses);
             let fresh = History {
-                changed_at: self.has_started.then_some(now),
+                changed_at: Some(now)
+                    .max(self.proxy_backs_off_until)
+                    .filter(|_| self.has_started),
                 ..History::default()
             };
             Address {
@@ -252,6 +260,13 @@ impl Planner {
             Rules::Written(known) => *known = until.max(*known),
         });
         self.stale_services.extend(self.unsettled.iter().cloned());
+    }
+
+    /// kube-proxy has had the same outage, and its pauses grow with it. Only new addresses wait for
+    /// that, since a Service whose pods come back would be down for longer.
+    pub(super) fn allow_for_outage(&mut self, now: Instant, outage: Duration) {
+        let until = now + LONGEST_PROXY_BACKOFF.min(outage * 4);
+        self.proxy_backs_off_until = self.proxy_backs_off_until.max(Some(until));
     }
 
     /// Takes a health check that has passed.

@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use proptest::prelude::*;
 use vipd_proto::v1::{self, Health};
 
@@ -139,6 +137,25 @@ fn a_first_endpoint_waits_for_rules_that_are_newer_than_it() {
     planner.set_rules_written(Family::V4, Some(later));
     assert_eq!(told(&mut planner, later), [Health::Up]);
     assert!(!planner.is_unsettled());
+}
+
+#[test]
+fn after_an_outage_only_a_new_address_waits_out_kube_proxys_backoff() {
+    for (outage, backoff) in [(5, 20), (600, 120)] {
+        let (mut planner, now) = (planner(true, ALL), Instant::now());
+        planner.set_service(now, "ns/old".into(), service(1, false));
+        assert_eq!(told(&mut planner, now), [Health::Down]);
+        planner.allow_for_outage(now, Duration::from_secs(outage));
+        planner.set_service(now, "ns/new".into(), service(2, false));
+        assert_eq!(told(&mut planner, now), [Health::Down]);
+        for key in ["ns/old", "ns/new"] {
+            planner.set_slice(key.into(), slice(key, [0, 0, 1]));
+        }
+        planner.set_rules_written(Family::V4, Some(now + Duration::from_secs(backoff - 1)));
+        assert_eq!(told(&mut planner, now), [Health::Up, Health::Pending]);
+        planner.set_rules_written(Family::V4, Some(now + Duration::from_secs(backoff)));
+        assert_eq!(told(&mut planner, now), [Health::Up]);
+    }
 }
 
 #[test]

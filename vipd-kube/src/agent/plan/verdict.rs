@@ -92,7 +92,7 @@ impl History {
         } = *situation;
         let had_no_endpoint = std::mem::replace(&mut self.had_no_endpoint, endpoints.anywhere == 0);
         if had_no_endpoint && !is_local {
-            self.changed_at = Some(now);
+            self.changed_at = self.changed_at.max(Some(now));
         }
         self.is_confirmed &= is_local && endpoints.ready_here > 0;
         let is_terminating =
