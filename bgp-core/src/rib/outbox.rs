@@ -12,7 +12,7 @@ use super::originated::{Group, Originated, Slot};
 use crate::Route;
 use crate::family::{Families, Ip, PerFamily};
 
-/// About the most prefixes in a batch. A withdrawal waits behind no more than one batch.
+/// The most prefixes in a batch. A withdrawal waits behind no more than one batch.
 const BATCH_PREFIXES: usize = 4096;
 /// Roughly the most attribute bytes in a batch.
 const BATCH_ATTRIBUTE_BYTES: usize = 256 * 1024;
@@ -158,6 +158,8 @@ impl Outbox {
                 if prefixes.len() >= BATCH_PREFIXES || attribute_bytes >= BATCH_ATTRIBUTE_BYTES {
                     break;
                 }
+                let room = BATCH_PREFIXES - prefixes.len();
+                let slots = slots.start..slots.end.min(slots.start + room);
                 taken |= mask(slots.clone());
                 let places = prefixes.len()..prefixes.len() + slots.len();
                 prefixes.extend_from_slice(table.prefixes(slots));
@@ -186,5 +188,30 @@ impl Outbox {
         while let Some(slot) = self.sent.pop() {
             table.release(slot);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{IpAddr, Ipv4Addr};
+
+    use super::*;
+
+    #[test]
+    fn a_batch_that_starts_within_a_word_keeps_to_its_limit() {
+        let host = |number| IpNet::from(IpAddr::from(Ipv4Addr::from_bits(number)));
+        let prefixes = Vec::from_iter((0..5000).map(host));
+        let (mut table, mut outbox) = (Originated::default(), Outbox::default());
+        for (slot, _) in table.announce(&prefixes, &Route::default()) {
+            outbox.update(slot, slot >= 10);
+        }
+        let mut batches = Vec::new();
+        while !outbox.is_empty() {
+            outbox.take_announcements(&mut table, |_| 0, |_, _, all| batches.push(all.to_vec()));
+        }
+        assert_eq!(
+            batches,
+            Vec::from_iter(prefixes[10..].chunks(BATCH_PREFIXES))
+        );
     }
 }
