@@ -75,15 +75,22 @@ impl Config {
     /// Takes the earlier version of each object that an edit has made invalid. All nodes read the
     /// same objects, so one typo would otherwise take every Service off the network.
     pub fn fall_back_on(&mut self, earlier: &Self) {
-        let peer = |name| earlier.peers.get_key_value(name);
-        for (name, peer) in self.invalid_peers.iter().filter_map(peer) {
-            self.peers.insert(name.clone(), peer.clone());
-        }
-        let advertisement = |name| earlier.advertisements.get_key_value(name);
-        for (name, it) in self.invalid_advertisements.iter().filter_map(advertisement) {
-            self.advertisements.insert(name.clone(), it.clone());
-        }
+        restore(&mut self.peers, &self.invalid_peers, &earlier.peers);
+        restore(
+            &mut self.advertisements,
+            &self.invalid_advertisements,
+            &earlier.advertisements,
+        );
     }
+}
+
+fn restore<T: Clone>(
+    values: &mut BTreeMap<String, T>,
+    names: &BTreeSet<String>,
+    earlier: &BTreeMap<String, T>,
+) {
+    let known = |name: &String| Some((name.clone(), earlier.get(name)?.clone()));
+    values.extend(names.iter().filter_map(known));
 }
 
 /// Validates each object of a kind. `validate` can note problems that leave the object in use.
