@@ -1,4 +1,7 @@
-//! Taking over, the dry run and the way back, on the model.
+//! Taking over, on the model.
+
+mod dry_run;
+mod way_back;
 
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
@@ -310,7 +313,7 @@ fn a_floating_ip_that_a_person_attached_to_an_internal_service_stays() {
 
 #[test]
 fn the_record_of_format_1_is_obeyed_and_one_that_is_damaged_is_made_anew() {
-    let stored = include_str!("../../../tests/fixtures/kept-format-1.json");
+    let stored = include_str!("../../../../tests/fixtures/kept-format-1.json");
     let annotations = json!({ INTERNAL: "True", "proxy-protocol": "True" });
     for record in [stored, "{", &stored.replace("uid-web", "uid-original")] {
         let mut scene = Scene::served("amphora", "", json!({}), json!({}));
@@ -361,7 +364,7 @@ fn an_empty_annotation_overrides_cloud_conf_except_on_a_service_of_release_0_1_0
 
 #[test]
 fn what_release_0_1_0_stored_is_served_as_it_is() {
-    let stored: Value = include_str!("../../../tests/fixtures/service-format-1.json")
+    let stored: Value = include_str!("../../../../tests/fixtures/service-format-1.json")
         .parse()
         .unwrap();
     fn read<T: serde::de::DeserializeOwned>(value: &Value) -> T {
@@ -435,111 +438,6 @@ fn a_floating_ip_that_falls_out_of_use_is_detached_and_reported_until_the_servic
 }
 
 #[test]
-fn a_dry_run_shows_the_very_calls_of_a_real_one_and_marks_the_destructive() {
-    let config = "manage-security-groups = true\ncreate-monitor = true";
-    let mut scene = Scene {
-        model: Model::with_networks(),
-        service: service("web", json!({}), json!({})),
-        context: context("amphora", config),
-        nodes: 2,
-    };
-    let (lines, summary) = scene.dry_run();
-    let calls = scene.reconcile();
-    assert_eq!(
-        summary,
-        format!("{} calls to OpenStack, 0 destructive", calls.len())
-    );
-    for (line, call) in lines.iter().zip(&calls) {
-        assert!(line.starts_with(&format!("would {call}")), "{line}");
-    }
-    assert!(
-        lines[calls.len()].ends_with("at a new address"),
-        "{lines:#?}"
-    );
-
-    scene.annotate(INTERNAL, "true");
-    scene.nodes = 1;
-    let (lines, summary) = scene.dry_run();
-    assert_eq!(summary, "3 calls to OpenStack, 3 destructive");
-    let address = scene.address();
-    let losses = [
-        "removes or replaces 1 of the members",
-        "closes the node ports there",
-        &format!("detaches the floating IP {}", address.as_str().unwrap()),
-    ];
-    for (line, loss) in lines.iter().zip(losses) {
-        assert!(line.ends_with(&format!("[DESTRUCTIVE: {loss}]")), "{line}");
-    }
-}
-
-#[test]
-fn a_dry_run_gives_an_ipv6_service_an_address_of_its_family() {
-    let scene = Scene {
-        model: Model::with_networks(),
-        service: service("web", json!({}), json!({ "ipFamilies": ["IPv6"] })),
-        context: context("ovn", "subnet-id = six"),
-        nodes: 0,
-    };
-    assert_eq!(scene.dry_run().1, "3 calls to OpenStack, 0 destructive");
-}
-
-#[test]
-fn the_way_back_spells_each_annotation_so_that_the_other_controller_changes_nothing() {
-    let annotations = json!({ INTERNAL: "True", "proxy-protocol": "V2", "enable-health-monitor": "TRUE", "x-forwarded-for": "False" });
-    let mut scene = Scene::served(
-        "amphora",
-        "node-selector = number=1",
-        annotations,
-        json!({}),
-    );
-    scene.annotate("node-selector", "");
-    let plan = HandBack::plan(&scene.service, &scene.context, &scene.model.observed);
-    for (key, value) in [
-        (INTERNAL, "true"),
-        ("proxy-protocol", "v2"),
-        ("enable-health-monitor", "true"),
-        ("x-forwarded-for", "False"),
-        ("node-selector", "number=1"),
-    ] {
-        assert_eq!(plan.service.annotations()[&full_key(key)], value);
-    }
-    assert_eq!(plan.service.finalizers(), [INHERITED_FINALIZER]);
-    let untag = Verb::Update(
-        scene.model.observed.balancers[0].id.clone(),
-        json!({ "tags": ["kube_service_c_ns_web"] }),
-    );
-    assert!(matches!(&plan.writes[..], [only] if only.verb == untag));
-    assert_eq!(plan.warnings, [""; 0]);
-}
-
-#[test]
-fn the_way_back_restores_a_service_that_kept_something_and_warns_of_what_it_cannot_keep() {
-    let local = json!({ "externalTrafficPolicy": "Local" });
-    let scene = Scene::served("ovn", "", json!({}), json!({}));
-    let mut scene = scene.written_as("", json!({ INTERNAL: "True" }), local);
-    scene.annotate(
-        "load-balancer-id",
-        &scene.model.observed.balancers[0].id.clone(),
-    );
-    let before = scene.service.clone();
-    scene.reconcile();
-    let plan = HandBack::plan(&scene.service, &scene.context, &scene.model.observed);
-    assert_eq!(plan.service, before);
-    assert_eq!(plan.warnings.len(), 2);
-    assert!(
-        plan.warnings[0].contains("remove its monitors")
-            && plan.warnings[1].contains("lb-provider = ovn")
-    );
-
-    let classed = service(
-        "web",
-        json!({}),
-        json!({ "loadBalancerClass": "vipd.io/octavia" }),
-    );
-    assert_eq!(obstacle(&classed), Some(Obstacle::HasClass));
-}
-
-#[test]
 fn settling_one_difference_of_an_internal_service_ends_no_other() {
     let scene = Scene::served("ovn", "", json!({ INTERNAL: "true" }), json!({}));
     let mut scene = scene.written_as("", json!({}), json!({ "loadBalancerIP": OTHER_ADDRESS }));
@@ -593,57 +491,4 @@ fn a_kept_udp_port_outlasts_another_certificate_and_an_edit_of_proxy_protocol() 
     scene.service.annotations_mut().remove(&full_key(TLS));
     scene.reconcile();
     assert_eq!(scene.model.observed.listeners[0].protocol, "UDP");
-}
-
-#[test]
-fn the_way_back_keeps_the_floating_ip_and_the_numbers_even_of_a_refused_service() {
-    for (keep, wanted) in [("True", "true"), ("yes", "true"), ("False", "False")] {
-        for class in ["", "unknown"] {
-            let scene = Scene::served("amphora", "", json!({}), json!({}));
-            let mut scene = scene.written_as("", json!({ "connection-limit": " 7" }), json!({}));
-            scene.reconcile();
-            scene.annotate("keep-floatingip", keep);
-            scene.annotate("timeout-client-data", " 5");
-            scene.annotate("class", class);
-            let plan = HandBack::plan(&scene.service, &scene.context, &scene.model.observed);
-            let value = |key| plan.service.annotations()[&full_key(key)].as_str();
-            // The limit has been ignored since the take-over, and stays so.
-            assert_eq!(
-                ["keep-floatingip", "timeout-client-data", "connection-limit"].map(value),
-                [wanted, "5", " 7"]
-            );
-        }
-    }
-}
-
-#[test]
-fn a_dry_run_of_the_way_back_untags_a_shared_load_balancer_once() {
-    let scene = Scene::served("ovn", "", json!({}), json!({}));
-    let observed = &scene.model.observed;
-    let guest = service(
-        "guest",
-        json!({ "load-balancer-id": observed.balancers[0].id }),
-        json!({}),
-    );
-    let mut rehearsal = Rehearsal::default();
-    let plans =
-        [&guest, &scene.service].map(|it| rehearsal.plan(it, &scene.context, observed.clone()));
-    assert_eq!(plans.map(|it| it.writes.len()), [1, 0]);
-}
-
-#[test]
-fn a_dry_run_names_each_annotation_that_is_added() {
-    let empty = json!({ "flavor-id": "" });
-    let before = service("web", empty.clone(), json!({}));
-    let mut after = Scene::served("amphora", "", empty, json!({})).service;
-    after
-        .annotations_mut()
-        .remove(&full_key("load-balancer-id"));
-    assert_eq!(
-        metadata_changes(&before, &after),
-        [
-            "would have the finalizer",
-            "would set the annotation vipd.io/empty-annotations to \"override\""
-        ]
-    );
 }
